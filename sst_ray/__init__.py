@@ -1,0 +1,21 @@
+"""Streaming Self-Training on Ray. Names are imported on first use, so that `sst-ray --help` is quick."""
+
+import importlib
+from typing import Any
+
+_HOMES = {
+    "train": "sst_ray.api.train",
+    "predict": "sst_ray.api.predict",
+    "evaluate": "sst_ray.api.predict",
+    "load": "sst_ray.api.model",
+    "read_image": "sst_ray.data.decode",
+    "InputError": "sst_ray.errors",
+    "RunError": "sst_ray.errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'sst_ray' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -1,0 +1,1 @@
+"""Listing, reading and decoding images. Nothing here imports torch, so that decoding tasks start quickly."""

@@ -1,0 +1,1 @@
+"""The algorithms, as short functions that lay out stages."""

@@ -1,0 +1,1 @@
+"""Where stages run: on Ray, or in this process."""
