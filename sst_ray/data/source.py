@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from sst_ray import storage
 from sst_ray.data.files import find_files
+from sst_ray.data.options import DEFAULTS, ReadOptions, Role
 from sst_ray.data.readers import loose, parquet, tar
 from sst_ray.data.rows import File, Listing, Skipped
 from sst_ray.errors import InputError
@@ -13,7 +14,9 @@ from sst_ray.errors import InputError
 _SHARD_READERS = {"tar": tar.index, "parquet": parquet.index}
 
 
-def list_source(source: str, cache: str | None = None) -> Listing:
+def list_source(
+    source: str, cache: str | None = None, options: ReadOptions = DEFAULTS, role: Role | None = None
+) -> Listing:
     """Every image of an absolute SRC. Shard indexes are kept in the folder `cache`, if one is given."""
     files = find_files(source)
     shards = [file for file in files if _ending(file) in _SHARD_READERS]
@@ -27,6 +30,11 @@ def list_source(source: str, cache: str | None = None) -> Listing:
         raise InputError(f"{source} holds no images ({cause}). Point to image files, tar shards or Parquet files.")
     layout = " and ".join(sorted({part.layout for part in parts}))
     return Listing(layout, pa.concat_tables(part.rows for part in parts).combine_chunks(), skipped)
+
+
+def own_split(source: str, role: Role, options: ReadOptions = DEFAULTS) -> bool:
+    """Whether a source holds a part of its own for this role."""
+    return any(file.name.startswith(f"{role}/") for file in find_files(source))
 
 
 def _ending(file: File) -> str:
