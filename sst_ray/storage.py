@@ -110,4 +110,8 @@ def write_table(url: str, table: pa.Table) -> None:
 
 def digest(content: Any) -> str:
     """A short name for anything that JSON can hold."""
-    return xxhash.xxh3_64_hexdigest(json.dumps(content, sort_keys=True).encode())
+    return digest_bytes(json.dumps(content, sort_keys=True).encode())
+
+
+def digest_bytes(content: bytes) -> str:
+    return xxhash.xxh3_64_hexdigest(content)

@@ -1,0 +1,3 @@
+from sst_ray.cli import main
+
+raise SystemExit(main())

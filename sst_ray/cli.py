@@ -1,0 +1,135 @@
+"""The `sst-ray` command. Each command imports what it needs, so that `--help` is quick."""
+
+import argparse
+import json
+import signal
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from sst_ray.errors import InputError, RunError
+
+_SKIPPED_SHOWN = 10
+
+
+def main(arguments: list[str] | None = None) -> int:
+    started = time.time()
+    options = vars(_parser().parse_args(arguments))
+    command: Callable[..., None] = options.pop("command")
+    if command in (_train, _demo):
+        options["started"] = started
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        command(**options)
+    except (InputError, RunError) as error:
+        print(f"sst-ray: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("sst-ray: interrupted. The same command resumes a run.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _train(**options: Any) -> None:
+    from sst_ray.api.train import train
+    from sst_ray.reporting.words import verdict
+
+    print("\n".join(verdict(train(**options))))
+
+
+def _demo(**options: Any) -> None:
+    from sst_ray.api.demo import demo
+    from sst_ray.reporting.words import verdict
+
+    print("\n".join(verdict(demo(**options))))
+
+
+def _predict(set: list[str], **options: Any) -> None:
+    from sst_ray.api.predict import predict
+    from sst_ray.config.resolve import read_options
+
+    result = predict(data=read_options(set), **options)
+    _list_skipped(result["skipped"])
+    print(f"{result['images']:,} predictions: {result['out']}")
+
+
+def _eval(set: list[str], as_json: bool, **options: Any) -> None:
+    from sst_ray.api.predict import evaluate
+    from sst_ray.config.resolve import read_options
+    from sst_ray.reporting.words import accuracy
+
+    result = evaluate(data=read_options(set), **options)
+    _list_skipped(result["skipped"])
+    print(json.dumps(result) if as_json else f"Accuracy {accuracy(result)} on {result['images']:,} images")
+
+
+def _list_skipped(skipped: list[dict[str, str]]) -> None:
+    for entry in skipped[:_SKIPPED_SHOWN]:
+        print(f"skipped {entry['key']}: {entry['cause']}", file=sys.stderr)
+    if len(skipped) > _SKIPPED_SHOWN:
+        print(f"and {len(skipped) - _SKIPPED_SHOWN:,} more; `sst-ray check` lists them all", file=sys.stderr)
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="sst-ray", description="The best image model that a few labels, many unlabelled images and a budget buy."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, action: Callable[..., None], summary: str) -> Callable[..., object]:
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub.set_defaults(command=action)
+        return sub.add_argument
+
+    def add_set(add: Callable[..., object]) -> None:
+        add("--set", action="append", default=[], metavar="KEY.PATH=VALUE", help="any setting; may be repeated")
+
+    def add_cluster(add: Callable[..., object], workers: str) -> None:
+        add("--workers", type=_positive, metavar="N", help=workers)
+        add("--address", metavar="RAY_ADDRESS", help="the cluster to join")
+
+    def add_model_and_source(add: Callable[..., object]) -> None:
+        add("model", metavar="MODEL", help="a run folder, or the model/ folder in one")
+        add("source", metavar="SRC", help="a path, URL, glob or brace range")
+        add_cluster(add, "run on Ray Data with this many model actors")
+        add_set(add)
+
+    add = command("demo", _demo, "Run a small job on Ray, on images that need no download.")
+    add("--out", default="runs/demo", metavar="RUN", help="the run folder (default: %(default)s)")
+
+    add = command("train", _train, "Train on labelled and unlabelled images. The same command resumes.")
+    add("--labeled", metavar="SRC", help="labelled images: a path, URL, glob or brace range")
+    add("--unlabeled", action="append", metavar="SRC", help="the stream; repeat it for several sources, in order")
+    add("--val", metavar="SRC", help="labelled images that choose the model")
+    add("--test", metavar="SRC", help="labelled images that only score it")
+    add("--out", metavar="RUN", help="the run folder: a path or URL")
+    add("--shots", type=_positive, metavar="N", help="use N labels of each class")
+    add("--task", help="classify")
+    add("--preset", help="auto (default), soft, paper or fixmatch")
+    add("--init", help="pretrained, scratch, a MODEL or a .safetensors file")
+    add("--model", metavar="NAME", help="the timm architecture to deliver")
+    add("--size", type=_positive, metavar="PX", help="its input size")
+    add("--time", metavar="90s|10m|12h", help="wall-clock budget for the whole command")
+    add("--max-cost", type=float, metavar="USD", help="budget in dollars; needs --price")
+    add("--price", type=float, metavar="USD_PER_HOUR", help="the price of the whole cluster")
+    add("--seed", type=int, metavar="N")
+    add("--config", metavar="FILE.yaml", help="settings; flags override them")
+    add_set(add)
+    add_cluster(add, "training workers (default: one per GPU, or else one per node)")
+    add("--inline", action="store_true", default=None, help="run in this process, without Ray")
+
+    add = command("predict", _predict, "Write a label and a score for each image.")
+    add_model_and_source(add)
+    add("--out", required=True, metavar="FILE.csv|FILE.parquet|DIR")
+
+    add = command("eval", _eval, "Score a model on labelled images.")
+    add_model_and_source(add)
+    add("--json", dest="as_json", action="store_true")
+    return parser

@@ -1,0 +1,57 @@
+"""A run's unlabelled sources, frozen as they were when it first read them.
+
+Images that are added later form a new segment, an edited image changes its segment, and a deleted one changes nothing.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sst_ray import storage
+from sst_ray.data.options import ReadOptions
+from sst_ray.data.rows import Skipped, fingerprint
+from sst_ray.data.slices import shuffled
+from sst_ray.data.source import list_source
+from sst_ray.errors import InputError
+
+
+@dataclass
+class Segment:
+    source: str
+    number: int  # within its source
+    rows: pa.Table  # in seeded random order
+    url: str
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.rows)
+
+    def freeze(self) -> None:
+        if storage.read_json(f"{self.url}.json") != self.fingerprint:
+            storage.write_table(f"{self.url}.parquet", self.rows)
+            storage.write_json(f"{self.url}.json", self.fingerprint)
+
+
+def open_stream(source: str, run: str, options: ReadOptions, seed: int) -> tuple[list[Segment], list[Skipped]]:
+    folder = f"{run}/streams/{storage.digest([source, options.model_dump(mode='json')])}"
+    count = sum(name.endswith(".json") for name in storage.names_in(folder))
+    frozen = [storage.read_table(f"{folder}/{number}.parquet") for number in range(count)]
+    try:
+        listing = list_source(source, f"{run}/index", options, "unlabeled")
+        current, skipped = listing.rows, listing.skipped
+    except InputError:
+        if not frozen:
+            raise
+        current, skipped = frozen[0].slice(0, 0), []
+
+    tables = []
+    for rows in frozen:
+        known = pc.is_in(current["key"], rows["key"].combine_chunks())
+        deleted = rows.filter(pc.invert(pc.is_in(rows["key"], current["key"].combine_chunks())))
+        tables.append(pa.concat_tables([current.filter(known), deleted.cast(current.schema)]))
+        current = current.filter(pc.invert(known))
+    if len(current):
+        tables.append(current)
+    return [Segment(source, n, shuffled(rows, seed), f"{folder}/{n}") for n, rows in enumerate(tables)], skipped

@@ -1,0 +1,85 @@
+"""Collectives that also work with one process."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch.overrides import TorchFunctionMode
+
+T = TypeVar("T")
+
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def world() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def share(count: int) -> slice:
+    """This worker's part of `count` things. The parts cover all of them once."""
+    return slice(count * rank() // world(), count * (rank() + 1) // world())
+
+
+def gather(value: T) -> list[T]:
+    """Every worker's value, on every worker."""
+    values = [value] * world()
+    if world() > 1:
+        dist.all_gather_object(values, value)
+    return values
+
+
+def total(tensor: torch.Tensor) -> torch.Tensor:
+    """The sum over all workers, which gradients flow through."""
+    return _Total.apply(tensor) if world() > 1 else tensor
+
+
+class _Total(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tensor: torch.Tensor) -> torch.Tensor:
+        summed = tensor.clone(memory_format=torch.contiguous_format)
+        dist.all_reduce(summed)
+        return summed
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+        return total(gradient)
+
+
+class GlobalBatchNorm(TorchFunctionMode):
+    """Inside this, BatchNorm sees all workers' images. torch's own SyncBatchNorm runs on GPUs only."""
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is F.batch_norm and kwargs["training"]:
+            return _global_batch_norm(*args, **kwargs)
+        return func(*args, **kwargs)
+
+
+def _global_batch_norm(
+    values: torch.Tensor,
+    running_mean: torch.Tensor,
+    running_var: torch.Tensor,
+    weight: torch.Tensor | None,
+    bias: torch.Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> torch.Tensor:
+    last = values.movedim(1, -1).to(running_mean.dtype)
+    axes = tuple(range(last.ndim - 1))
+    sums = total(torch.cat([last.sum(axes), last.new_tensor([last[..., 0].numel()])]))
+    count = sums[-1].detach()
+    mean = sums[:-1] / count
+    centred = last - mean
+    variance = total(centred.square().sum(axes)) / count
+    with torch.no_grad():
+        running_mean.lerp_(mean, momentum)
+        running_var.lerp_(variance * count / (count - 1), momentum)
+    result = centred * torch.rsqrt(variance + eps)
+    if weight is not None and bias is not None:
+        result = result * weight + bias
+    return result.movedim(-1, 1).to(values.dtype)

@@ -1,0 +1,75 @@
+"""Runs a model on batches of pixels, as fast as this machine allows."""
+
+import copy
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.utils import fuse_conv_bn_eval
+
+from sst_ray import devices
+from sst_ray.models.classifier import Classifier
+
+Embed = Callable[[torch.Tensor], torch.Tensor]
+
+
+class Outputs(NamedTuple):
+    scores: np.ndarray  # (images, classes), each row summing to 1
+    embeddings: np.ndarray
+
+
+class Engine:
+    def __init__(self, model: Classifier, precision: devices.Precision = "auto") -> None:
+        devices.keep_freed_memory()
+        self.device = devices.best_device()
+        self.model = model.eval().to(self.device)
+        self.dtype = devices.compute_dtype(self.device, precision)
+        self.embed: Embed = self._half_embed()
+        size = model.description.size
+        # One stream per core, each with a batch that stays in cache, beats one batch spread over all cores.
+        self._threads = torch.get_num_threads() if self.device.type == "cpu" else 1
+        pixels_per_batch = 1 << 18 if self.device.type == "cpu" else 1 << 24
+        self._batch = max(2, pixels_per_batch // size**2)
+        self._streams = ThreadPoolExecutor(self._threads)
+
+    def __call__(self, pixels: np.ndarray) -> Outputs:
+        count = -(-len(pixels) // self._batch)
+        if self._threads > 1 and len(pixels) >= 2 * self._threads:
+            torch.set_num_threads(1)
+            try:
+                batches = np.array_split(pixels, count + -count % self._threads)
+                parts = list(self._streams.map(self._run, batches))
+            finally:
+                torch.set_num_threads(self._threads)
+        else:
+            parts = [self._run(batch) for batch in np.array_split(pixels, count)]
+        return Outputs(*(torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True)))
+
+    @torch.inference_mode()
+    def _run(self, pixels: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+        embeddings = self.embed(self.model.prepare(torch.tensor(pixels).to(self.device, non_blocking=True)))
+        return (self.model.head(embeddings) / self.model.description.temperature).softmax(1), embeddings
+
+    def _half_embed(self) -> Embed:
+        fast = copy.deepcopy(self.model)
+        _fold_batch_norms(fast.backbone)
+        fast.backbone.to(dtype=self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return lambda inputs: fast.embed(inputs.to(self.dtype)).float()
+
+
+def _fold_batch_norms(network: nn.Module) -> None:
+    """Folds each of a ResNet's BatchNorms into the convolution before it."""
+    from timm.models.resnet import BasicBlock, Bottleneck, ResNet
+
+    if not isinstance(network, ResNet):
+        return  # elsewhere, the order of modules need not be the order of calls
+    for module in network.modules():
+        if isinstance(module, ResNet | BasicBlock | Bottleneck | nn.Sequential):
+            children = list(module.named_children())
+            for (first, convolution), (second, norm) in zip(children, children[1:], strict=False):  # noqa: RUF007
+                if type(convolution) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+                    setattr(module, first, fuse_conv_bn_eval(convolution, norm))
+                    setattr(module, second, nn.Identity())

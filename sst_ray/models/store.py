@@ -1,0 +1,54 @@
+"""A model as a folder: safetensors weights beside a JSON description."""
+
+import os
+
+import pydantic
+import safetensors.torch
+import torch
+
+from sst_ray import storage
+from sst_ray.errors import InputError
+from sst_ray.models.classifier import Classifier, make_backbone
+from sst_ray.models.description import Description
+
+WEIGHTS, DESCRIPTION = "model.safetensors", "model.json"
+
+
+def tensors_to_bytes(tensors: dict[str, torch.Tensor], notes: dict[str, str] | None = None) -> bytes:
+    return safetensors.torch.save({name: value.detach().cpu().contiguous() for name, value in tensors.items()}, notes)
+
+
+def save_model(model: Classifier, folder: str) -> None:
+    storage.write_bytes(f"{folder}/{WEIGHTS}", tensors_to_bytes(model.state_dict()))
+    storage.write_json(f"{folder}/{DESCRIPTION}", model.description.model_dump())
+
+
+def find_model(location: str | os.PathLike[str]) -> str:
+    """The model folder that a MODEL argument means."""
+    url = storage.absolute(location)
+    for folder in (url, f"{url}/model"):
+        if storage.exists(f"{folder}/{DESCRIPTION}"):
+            return folder
+    raise InputError(f"{url} holds no model ({DESCRIPTION} is missing). Give a run folder or the model/ folder in one.")
+
+
+def load_description(folder: str) -> Description:
+    try:
+        return Description.model_validate_json(storage.read_bytes(f"{folder}/{DESCRIPTION}"))
+    except pydantic.ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(
+            f"{folder}/{DESCRIPTION} is damaged or from a later version ({problem['loc']}: {problem['msg']}). "
+            "Copy it again or upgrade sst-ray."
+        ) from error
+
+
+def load_model(folder: str) -> Classifier:
+    description = load_description(folder)
+    try:
+        weights = safetensors.torch.load(storage.read_bytes(f"{folder}/{WEIGHTS}"))
+    except (FileNotFoundError, safetensors.SafetensorError) as error:
+        raise InputError(f"{folder}/{WEIGHTS} is missing or damaged ({error}). Copy it again.") from error
+    model = Classifier(description, make_backbone(description))
+    model.load_state_dict(weights)
+    return model.eval()

@@ -1,0 +1,32 @@
+"""Brief measurements of the hardware, for planning."""
+
+import time
+from functools import partial
+
+import numpy as np
+
+from sst_ray.devices import Precision
+from sst_ray.models.engine import Engine
+from sst_ray.models.store import load_model
+from sst_ray.recipes.run import Run
+from sst_ray.stages.stage import model_folder
+
+
+def inference_rate(run: Run, model: str) -> float:
+    """The images a second that all workers together can run a model over."""
+    measure = partial(_one_workers_rate, model_folder(run.store, model), run.settings.precision)
+    return run.phase.decide(f"rate of {model}", lambda: run.runtime.call(measure) * run.runtime.workers)
+
+
+def _one_workers_rate(folder: str, precision: Precision) -> float:
+    engine = Engine(load_model(folder), precision)
+    side, count = engine.model.description.read_size, 4
+    while True:
+        pixels = np.zeros((count, side, side, 3), np.uint8)
+        engine(pixels[: count if engine.device.type != "cpu" else 4])
+        start = time.perf_counter()
+        engine(pixels)
+        seconds = time.perf_counter() - start
+        if seconds > 0.4 or count >= 2048:
+            return count / seconds
+        count *= 4 if seconds < 0.1 else 2

@@ -1,0 +1,196 @@
+"""Carries out the stages that a recipe lays out, skipping those that are finished."""
+
+import contextlib
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from sst_ray import storage
+from sst_ray.config.schedule import Schedule
+from sst_ray.config.train import TrainSettings
+from sst_ray.errors import InputError
+from sst_ray.models.description import Description
+from sst_ray.models.origins import Origin
+from sst_ray.models.store import DESCRIPTION, save_model
+from sst_ray.recipes.inputs import Inputs
+from sst_ray.recipes.plan import Phase
+from sst_ray.reporting.progress import Display
+from sst_ray.reporting.summary import Summary
+from sst_ray.reporting.words import duration
+from sst_ray.runtime.base import Piece, Runtime
+from sst_ray.stages.fit import Fit
+from sst_ray.stages.predict import Outputs, Predict
+from sst_ray.stages.stage import Record, Stage, model_folder
+
+
+@dataclass
+class Run:
+    settings: TrainSettings
+    inputs: Inputs
+    summary: Summary
+    display: Display
+    start_runtime: Callable[[], Runtime]
+    phase: Phase
+
+    @cached_property
+    def runtime(self) -> Runtime:
+        """Started by the first stage that needs it."""
+        return self.start_runtime()
+
+    @property
+    def store(self) -> str:
+        return f"{self.settings.out}/stages"
+
+    def note(self, line: str) -> None:
+        self.summary.content["notes"].append(line)
+        self.display.say(line)
+
+    def new_model(self, origin: Origin, description: Description, seed: int) -> str:
+        """Stores an untrained model, so that workers need no way to the model hub. Returns its key."""
+        key = storage.digest([origin.identity, description.model_dump(), seed])
+        if not storage.exists(f"{model_folder(self.store, key)}/{DESCRIPTION}"):
+            save_model(origin.build(description, seed), model_folder(self.store, key))
+        return key
+
+    def fit(self, name: str, model: str, tables: list[pa.Table], schedule: Schedule, **options: Any) -> Fit:
+        settings = self.settings
+        return Fit(
+            name=name,
+            store=self.store,
+            model=model,
+            tables=tables,
+            schedule=schedule,
+            seed=int(storage.digest([settings.seed, name])[:12], 16),
+            precision=settings.precision,
+            checkpoint_seconds=settings.checkpoint_every,
+            memory=settings.feed_memory_mb << 20,
+            **options,
+        )
+
+    def prediction(self, name: str, model: str, rows: pa.Table, outputs: Outputs, **options: Any) -> Predict:
+        precision = self.settings.precision
+        return Predict(name=name, store=self.store, model=model, rows=rows, outputs=outputs, precision=precision, **options)
+
+    def on_workers(self, *stages: Fit | Predict) -> None:
+        """Runs stages in order, all in one start of the training workers."""
+        todo = self._unfinished(stages)
+        if todo:
+            for stage in todo:
+                if isinstance(stage, Fit):
+                    stage.check_workers(self.runtime.workers)
+                stage.hand_over()
+            with self._watching(todo):
+                self.runtime.train(todo)
+
+    def on_pool(self, *stages: Predict) -> None:
+        """Runs predictions of one model in order, all in one start of the pool of model actors."""
+        todo = self._unfinished(stages)
+        if not todo:
+            return
+        pieces = [
+            Piece(tag, rows, stage.outputs, stage.piece_url(number))
+            for tag, stage in enumerate(todo)
+            for number, rows in stage.missing_pieces()
+        ]
+        wanted = [sum(len(piece.rows) for piece in pieces if piece.tag == tag) for tag in range(len(todo))]
+        done = [0] * len(todo)
+        runtime, start = self.runtime, time.time()
+        with self._watching(todo):
+            results = runtime.predict(todo[0].predictor(), todo[0].read_size, pieces) if pieces else iter(())
+            for tag, stage in enumerate(todo):
+                start -= (stage.progress() or {}).get("seconds", 0)
+                while done[tag] < wanted[tag] and not (stage.may_stop and done[tag] and time.time() > stage.deadline):
+                    arrived, table = next(results)
+                    done[arrived] += len(table)
+                    stage.report(done[tag] / wanted[tag], done[tag], seconds=time.time() - start)
+                stage.conclude(time.time() - start)
+                start = time.time()
+            getattr(results, "close", list)()
+
+    def here(self, name: str, identity: Any, work: Callable[[str], Record]) -> "Computed":
+        """A stage that is quick enough for the driver. `work` fills a folder and returns its record."""
+        stage = Computed(name=name, store=self.store, inputs=identity)
+        if self._unfinished([stage]):
+            start = time.time()
+            record = work(stage.folder)
+            stage.finish(seconds=time.time() - start, **record)
+            self._account(stage, reused=False)
+        return stage
+
+    def deadline(self, reserve: float) -> float:
+        """The time at which `reserve` seconds of the budget are left."""
+        return time.time() + self.phase.left() - reserve if self.phase.budget else math.inf
+
+    def require(self, seconds: float) -> None:
+        """Refuses a budget that does not have this much left."""
+        if self.phase.budget and seconds > self.phase.left():
+            least = 10 * math.ceil((self.phase.budget - self.phase.left() + seconds) * 1.2 / 10)
+            cost = self.summary.cost(least)
+            raise InputError(
+                f"A budget of {duration(self.phase.budget)} is too small for this job on this hardware. The least that "
+                f"will do is --time {least}s" + ("." if cost is None else f", which costs ${cost:.2f}.")
+            )
+
+    def _unfinished(self, stages: Any) -> list[Any]:
+        todo = []
+        for stage in stages:
+            if record := stage.record():
+                self.phase.reused_seconds += record["seconds"]
+                self._account(stage, reused=True)
+            elif stage.key not in (other.key for other in todo):
+                todo.append(stage)
+        return todo
+
+    def _account(self, stage: Stage, reused: bool) -> None:
+        record = stage.record()
+        assert record is not None
+        self.display.clear()
+        self.summary.add_stage(stage.name, stage.key, record, reused)
+        self.summary.write()
+        ending = "reused" if reused else f"{record['images']:,} images in {duration(record['seconds'])}"
+        self.display.say(f"{stage.name}: {ending}")
+
+    @contextlib.contextmanager
+    def _watching(self, stages: list[Any]) -> Iterator[None]:
+        """Shows the stages' progress, and enters each in the summary as it finishes."""
+        waiting, stop = list(stages), threading.Event()
+
+        def look() -> None:
+            while waiting and waiting[0].record():
+                self._account(waiting.pop(0), reused=False)
+            if waiting:
+                progress = waiting[0].progress() or {"done": 0, "images": 0}
+                self.display.show(waiting[0].name, progress["done"], progress["images"], progress.get("loss"))
+
+        def watch() -> None:
+            written = time.time()
+            while not stop.wait(1):
+                with contextlib.suppress(OSError):  # the stage itself reports a store that stays down
+                    look()
+                    if time.time() - written > 10:  # so that a killed command's time is still counted
+                        self.summary.write()
+                        written = time.time()
+
+        thread = threading.Thread(target=watch, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
+            look()
+            self.display.clear()
+
+
+@dataclass(kw_only=True)
+class Computed(Stage):
+    inputs: Any
+
+    def identity(self) -> Any:
+        return self.inputs

@@ -1,0 +1,47 @@
+"""Which images of the stream each round gets."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from sst_ray.config.presets import PAPER_ROUNDS
+from sst_ray.config.resolve import inherit_schedules
+from sst_ray.config.train import Round, TrainSettings
+from sst_ray.data.stream import Segment
+from sst_ray.errors import InputError
+
+
+def first_rounds(settings: TrainSettings, segments: list[Segment]) -> list[Round]:
+    """The rounds that the settings name, or else those of the preset."""
+    if settings.rounds:
+        return settings.rounds
+    if settings.preset != "paper":
+        return [Round(pretrain=settings.pretrain, finetune=settings.supervised)]
+    schedules = settings.model_dump(include={"pretrain", "supervised"})
+    rounds = [Round.model_validate(inherit_schedules(entry, schedules)) for entry in PAPER_ROUNDS]
+    whole = min(len(segments) - 1, len(rounds))  # each source but the last is one slice
+    sizes: list[int | None] = [None] * whole
+    if rest := [entry.images or 0 for entry in rounds[whole:]]:
+        scale = min(1, len(segments[-1].rows) / sum(rest))
+        sizes += [max(1, round(scale * images)) for images in rest[:-1]] + [None if scale < 1 else rest[-1]]
+    return [
+        entry.but(images=images, model=settings.model or entry.model) for entry, images in zip(rounds, sizes, strict=True)
+    ]
+
+
+def cut(segments: list[Segment], rounds: list[Round], last: Round) -> Iterator[tuple[Round, pa.Table]]:
+    """Rounds take disjoint slices from the segments in order. A segment left over gets a round like `last`."""
+    waiting, rest = list(segments), segments[0].rows.slice(0, 0)
+    for number, entry in enumerate(rounds, 1):
+        if waiting and len(rest) < (entry.images or 1):
+            rest = waiting.pop(0).rows
+        if len(rest) < (entry.images or 1):
+            raise InputError(
+                f"Round {number} asks for {entry.images or 'the remaining'} images, but its source has {len(rest)} "
+                "left. Lower `images` in `rounds`, or add an --unlabeled source."
+            )
+        taken = entry.images or len(rest)
+        yield entry, rest.slice(0, taken)
+        rest = rest.slice(taken)
+    for segment in waiting:
+        yield last, segment.rows

@@ -1,0 +1,53 @@
+"""What a recipe needs from the place where its stages run."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+import pyarrow as pa
+
+from sst_ray import storage
+from sst_ray.data.load import Loaded
+from sst_ray.stages.fit import Fit
+from sst_ray.stages.predict import Outputs, Predict, Predictor
+
+T = TypeVar("T")
+
+
+@dataclass
+class Piece:
+    """Images to run a model over. With a `url`, the table is written there and only its keys come back."""
+
+    tag: int
+    rows: pa.Table
+    outputs: Outputs
+    url: str | None = None
+
+    def finish(self, predictor: Predictor, loaded: Loaded) -> pa.Table:
+        table = predictor(self.rows, loaded, self.outputs)
+        if self.url is None:
+            return table
+        storage.write_table(self.url, table)
+        return table.select(["key"])
+
+
+class Runtime(ABC):
+    workers: int = 1
+    gpus: bool = False
+    train_start_seconds: float = 0  # rough fixed costs, for planning
+    pool_start_seconds: float = 0
+
+    @abstractmethod
+    def train(self, stages: list[Fit | Predict]) -> None:
+        """Runs the stages in order on all training workers."""
+
+    @abstractmethod
+    def predict(
+        self, predictor: Callable[[], Predictor], size: int, pieces: list[Piece]
+    ) -> Iterator[tuple[int, pa.Table]]:
+        """Each piece's tag and table as it is finished, roughly in order. Images are read at `size`."""
+
+    @abstractmethod
+    def call(self, function: Callable[[], T]) -> T:
+        """Runs a function on hardware like one worker's."""

@@ -1,0 +1,130 @@
+"""Starting or joining Ray, and sharing out what the cluster has."""
+
+import contextlib
+import faulthandler
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+from sst_ray import storage
+from sst_ray.errors import InputError
+
+# Ray reads these when it is first imported.
+_LOCAL_ENVIRONMENT = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+_RAY_LOGGERS = ("ray", "ray.data", "ray.train", "ray.tune")
+
+
+@dataclass
+class Layout:
+    workers: int
+    gpus: bool
+    cpus_each: float  # reserved; less than is used, so that decoding tasks always have room
+    threads_each: int
+    local: bool  # the cluster is this machine, started by this process
+
+
+def plan_layout(nodes: list[dict[str, float]], workers: int | None, local: bool, can_grow: bool = False) -> Layout:
+    """Refuses a request that the nodes can never meet."""
+    gpus = int(sum(node.get("GPU", 0) for node in nodes))
+    cores = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]
+    if can_grow and workers and workers > gpus:
+        return Layout(workers, True, 0.5, 1, local)
+    if gpus:
+        if (workers or gpus) > gpus:
+            raise InputError(f"--workers {workers} needs {workers} GPUs, but the cluster has {gpus}. Ask for fewer.")
+        return Layout(workers or gpus, True, 0.5, 1, local)
+    workers = workers or max(1, len(cores))
+    if workers > sum(cores):
+        raise InputError(f"--workers {workers} needs {workers} CPUs, but the cluster has {sum(cores)}. Ask for fewer.")
+    threads = max(count for count in range(1, max(cores) + 1) if sum(node // count for node in cores) >= workers)
+    return Layout(workers, False, threads / 2 if threads < 2 else threads // 2, threads, local)
+
+
+@contextlib.contextmanager
+def connect(address: str | None, workers: int | None, log_url: str | None) -> Iterator[Layout]:
+    """Joins the cluster at `address` or the one whose job this is, or else starts one that ends with the block."""
+    address = address or os.environ.get("RAY_ADDRESS")
+    if not address:
+        for name, value in _LOCAL_ENVIRONMENT.items():
+            os.environ.setdefault(name, value)
+    import ray
+    import ray.data
+    import ray.train
+
+    ours = not ray.is_initialized()
+    with tempfile.TemporaryDirectory() as scratch, _logs_to(f"{scratch}/ray.log", log_url):
+        try:
+            if ours and address:
+                _join(address)
+            elif ours:
+                _start(Path(scratch))
+            nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+            local = ours and not address
+            yield plan_layout(nodes, workers, local, not local and _can_add_gpus(workers or 0))
+        finally:
+            if ours:
+                ray.shutdown()
+
+
+def _join(address: str) -> None:
+    import ray
+
+    if address.startswith(("ray://", "http")):
+        raise InputError(f"--address {address} is not a head node's host:port. From outside, use `ray job submit`.")
+    try:
+        ray.init(address, log_to_driver=False, configure_logging=False)
+    except (ConnectionError, ValueError) as error:
+        raise InputError(f"No Ray cluster answers at {address}: {error} Check --address, or leave it out.") from error
+
+
+def _start(home: Path) -> None:
+    import ray
+
+    # Ray asks the clouds' metadata services who they are, unless it finds a cluster file in the home folder.
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    start_dashboard = ray._private.services.start_api_server
+
+    def start_quietly(*arguments: object, **options: object) -> object:
+        token = Path.home() / ".ray"
+        if token.exists():
+            (home / ".ray").symlink_to(token)
+        with mock.patch.dict(os.environ, HOME=str(home)):
+            return start_dashboard(*arguments, **options)  # type: ignore[arg-type]
+
+    with mock.patch.object(ray._private.services, "start_api_server", start_quietly):
+        ray.init("local", include_dashboard=False, log_to_driver=False, configure_logging=False)
+
+
+def _can_add_gpus(wanted: int) -> bool:
+    """Whether the autoscaler is allowed to bring the cluster to this many GPUs."""
+    import ray
+
+    return bool(wanted <= (ray._private.state.state.get_max_resources_from_cluster_config() or {}).get("GPU", 0))
+
+
+@contextlib.contextmanager
+def _logs_to(path: str, url: str | None) -> Iterator[None]:
+    """Ray talks through Python's logging and, from C++, straight to descriptor 2."""
+    loggers = [logging.getLogger(name) for name in _RAY_LOGGERS]
+    before = [(logger.handlers, logger.propagate) for logger in loggers]
+    with open(path, "a", buffering=1) as log, open(os.dup(2), "w", buffering=1, errors="backslashreplace") as terminal:
+        handler = logging.StreamHandler(log)
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+        for logger in loggers:
+            logger.handlers, logger.propagate = [handler], False
+        os.dup2(log.fileno(), 2)
+        try:
+            with contextlib.redirect_stderr(terminal if sys.stderr is sys.__stderr__ else sys.stderr):
+                yield
+        finally:
+            faulthandler.disable()  # Ray pointed it at the descriptor that is about to close
+            os.dup2(terminal.fileno(), 2)
+            for logger, (handlers, propagate) in zip(loggers, before, strict=True):
+                logger.handlers, logger.propagate = handlers, propagate
+            if url:
+                storage.write_bytes(url, Path(path).read_bytes())

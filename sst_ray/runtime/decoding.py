@@ -1,0 +1,48 @@
+"""Reading and decoding as Ray Data tasks. They import no torch, so they start in about a second."""
+
+import pickle
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import ray.data
+
+from sst_ray.data.load import Loaded, load
+
+DECODE_CPUS = 0.5  # models reserve at most half of a node, so there is always room for one task per core
+
+
+def quiet_ray_data() -> None:
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = False
+    context.print_on_execution_start = False
+
+
+def decoded(pieces: list[tuple[pa.Table, bytes]], size: int) -> ray.data.Dataset:
+    """One row for each piece of rows: its pixels, and its `note` passed along."""
+    quiet_ray_data()
+    items = [{"rows": pickle.dumps(rows), "note": note} for rows, note in pieces]
+    dataset = ray.data.from_items(items, override_num_blocks=len(items))
+    return dataset.map_batches(_decode, fn_args=[size], batch_size=None, batch_format="pyarrow", num_cpus=DECODE_CPUS)
+
+
+def unpack(block: pa.Table, size: int) -> Iterator[tuple[Loaded, bytes]]:
+    for pixels, causes, note in zip(block["pixels"], block["causes"], block["note"], strict=True):
+        array = np.frombuffer(pixels.as_buffer(), np.uint8).reshape(-1, size, size, 3)
+        yield Loaded(array, pickle.loads(causes.as_py())), note.as_py()
+
+
+def load_with_ray_data(pieces: list[pa.Table], size: int) -> Iterator[Loaded]:
+    dataset = decoded([(piece, b"") for piece in pieces], size)
+    dataset.context.execution_options.preserve_order = True
+    for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
+        yield from (loaded for loaded, _ in unpack(block, size))
+
+
+def _decode(block: pa.Table, size: int) -> Any:
+    for item in block.to_pylist():
+        pixels, causes = load(pickle.loads(item["rows"]), size)
+        buffers = [None, pa.py_buffer(np.array([0, pixels.nbytes], np.int64)), pa.py_buffer(pixels)]
+        column = pa.Array.from_buffers(pa.large_binary(), 1, buffers)
+        yield pa.table({"pixels": column, "causes": [pickle.dumps(causes)], "note": [item["note"]]})

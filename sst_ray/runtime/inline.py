@@ -1,0 +1,43 @@
+"""Runs stages in this process."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import pyarrow as pa
+
+from sst_ray import devices
+from sst_ray.data.load import Loaded, load
+from sst_ray.runtime.base import Piece, Runtime, T
+from sst_ray.stages.fit import Fit
+from sst_ray.stages.predict import Predict, Predictor
+
+
+def load_in_threads(pieces: list[pa.Table], size: int) -> Iterator[Loaded]:
+    threads = 8 if devices.best_device().type != "cpu" else 1  # on a CPU, the model needs the cores
+    with ThreadPoolExecutor(threads) as pool:
+        ahead: deque[Future[Loaded]] = deque()
+        for piece in pieces:
+            ahead.append(pool.submit(load, piece, size))
+            if len(ahead) > threads:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)
+
+
+class Inline(Runtime):
+    def __init__(self) -> None:
+        self.gpus = devices.best_device().type == "cuda"
+
+    def train(self, stages: list[Fit | Predict]) -> None:
+        for stage in stages:
+            stage.work(load_in_threads)
+
+    def predict(
+        self, predictor: Callable[[], Predictor], size: int, pieces: list[Piece]
+    ) -> Iterator[tuple[int, pa.Table]]:
+        model = predictor()
+        for piece, loaded in zip(pieces, load_in_threads([piece.rows for piece in pieces], size), strict=True):
+            yield piece.tag, piece.finish(model, loaded)
+
+    def call(self, function: Callable[[], T]) -> T:
+        return function()

@@ -1,0 +1,22 @@
+"""Opens the runtime that the settings ask for."""
+
+import contextlib
+from collections.abc import Iterator
+
+from sst_ray.runtime.base import Runtime
+from sst_ray.runtime.cluster import connect
+from sst_ray.runtime.inline import Inline
+
+
+@contextlib.contextmanager
+def open_runtime(
+    inline: bool, address: str | None, workers: int | None, run: str | None = None, actors_per_gpu: int = 1
+) -> Iterator[Runtime]:
+    """`run` is the folder for Ray's log and Ray Train's own files."""
+    if inline:
+        yield Inline()
+        return
+    with connect(address, workers, run and f"{run}/ray.log") as layout:
+        from sst_ray.runtime.on_ray import OnRay
+
+        yield OnRay(layout, f"{run}/ray", actors_per_gpu)

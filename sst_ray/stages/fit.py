@@ -1,0 +1,125 @@
+"""Trains one model on one or more tables of images."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sst_ray import distributed, storage
+from sst_ray.config.schedule import Schedule
+from sst_ray.data.feed import Batch, Feed, LoadPieces
+from sst_ray.data.rows import SCHEMA, fingerprint
+from sst_ray.devices import Precision
+from sst_ray.errors import InputError, RunError
+from sst_ray.models.store import load_model, save_model
+from sst_ray.stages.stage import Stage, model_folder
+from sst_ray.tasks.targets import top_arrays
+from sst_ray.training.loop import Loop
+from sst_ray.training.objectives import OBJECTIVES
+from sst_ray.training.pace import Pace
+
+_CURVE_POINTS = 200
+
+
+@dataclass(kw_only=True)
+class Fit(Stage):
+    model: str  # the key of the model to start from
+    tables: list[pa.Table]  # rows with targets; epochs are passes over the first
+    shares: list[float] = field(default_factory=lambda: [1.0])  # of each batch
+    schedule: Schedule
+    objective: str = "supervised"
+    seed: int
+    precision: Precision = "auto"
+    checkpoint_seconds: float = 120
+    memory: int = 1 << 31
+
+    def identity(self) -> Any:
+        content = [
+            [fingerprint(table), *(storage.digest_bytes(array.tobytes()) for array in top_arrays(table))]
+            for table in self.tables
+        ]
+        return [self.model, content, self.shares, self.schedule.model_dump(), self.objective, self.seed, self.precision]
+
+    @property
+    def sizes(self) -> list[int]:
+        """The images that each table gives to a batch."""
+        return [max(1, round(share * self.schedule.batch)) for share in self.shares]
+
+    @property
+    def steps(self) -> int:
+        return self.schedule.but(batch=self.sizes[0]).step_count(len(self.tables[0]))
+
+    def check_workers(self, workers: int) -> None:
+        if min(self.sizes) < workers:
+            raise InputError(
+                f"{self.name} takes {min(self.sizes)} images a step from one of its sets, too few for {workers} "
+                "workers. Raise its `batch` or lower --workers."
+            )
+
+    def hand_over(self) -> None:
+        """Moves the tables to the stage's folder, where workers on any node find them."""
+        for number, table in enumerate(self.tables):
+            columns = [*SCHEMA.names, "top", "top_scores"]
+            storage.write_table(f"{self.folder}/input/{number}.parquet", table.select(columns))
+        self.tables = []
+
+    def work(self, load: LoadPieces) -> None:
+        """Runs on every worker."""
+        start = time.time()
+        self.tables = [storage.read_table(f"{self.folder}/input/{n}.parquet") for n in range(len(self.shares))]
+        model, sizes = load_model(model_folder(self.store, self.model)), self.sizes
+        feeds = [
+            Feed(table, model.description.read_size, size, self.seed + number, self.memory, load)
+            for number, (table, size) in enumerate(zip(self.tables, sizes, strict=True))
+        ]
+        earlier = self.progress() or {}
+        curve: list[list[float]] = earlier.get("curve", [])
+        start -= earlier.get("seconds", 0)  # work lost to a failure was paid for too
+
+        def report(pace: Pace, loss: float, rate: float) -> None:
+            while curve and curve[-1][0] >= pace.step:
+                curve.pop()
+            if not curve or pace.finished or pace.done - curve[-1][1] >= 1 / _CURVE_POINTS:
+                curve.append([pace.step, pace.done, loss, rate])
+            self.report(pace.done, pace.step * sum(sizes), loss=loss, seconds=time.time() - start, curve=curve)
+
+        loop = Loop(
+            objective=OBJECTIVES[self.objective](model, self.tables, sizes, self.schedule),
+            schedule=self.schedule,
+            steps=self.steps,
+            seed=self.seed,
+            checkpoint_url=f"{self.folder}/checkpoint.safetensors",
+            checkpoint_seconds=self.checkpoint_seconds,
+            precision=self.precision,
+            deadline=self.deadline,
+        )
+        with contextlib.ExitStack() as streams:
+
+            def batches_from(step: int) -> Iterator[list[Batch]]:
+                each = [feed.batches(step, distributed.share(feed.batch)) for feed in feeds]
+                return map(list, zip(*(streams.enter_context(contextlib.closing(s)) for s in each), strict=True))
+
+            try:
+                pace = loop.run(batches_from, report)
+            except RunError as error:
+                raise RunError(f"{self.name} stopped: {error}.") from error
+
+        skipped = set().union(*distributed.gather(set().union(*(feed.skipped for feed in feeds))))
+        if distributed.rank() == 0:
+            save_model(model, model_folder(self.store, self.key))
+            self.finish(
+                pace.step * sum(sizes),
+                time.time() - start,
+                steps=pace.step,
+                architecture=model.description.architecture,
+                curve=np.array(curve).round(8).tolist(),
+                skipped=sorted(skipped),
+            )
+            for leftover in ("checkpoint.safetensors", "input"):
+                storage.remove(f"{self.folder}/{leftover}")
+        self.tables = []
+        distributed.gather(None)  # the next stage may need this one's model

@@ -1,0 +1,166 @@
+"""Runs a model over images, each exactly once. Pseudo-labelling, evaluation and `predict` are all this."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from sst_ray import distributed, storage
+from sst_ray.data.feed import LoadPieces
+from sst_ray.data.load import Loaded
+from sst_ray.data.lookalikes import signatures
+from sst_ray.data.rows import Skipped, fingerprint, skipped_rows, split
+from sst_ray.data.slices import storage_order
+from sst_ray.devices import Precision
+from sst_ray.errors import InputError
+from sst_ray.models.engine import Engine
+from sst_ray.models.int8 import try_int8
+from sst_ray.models.store import load_description, load_model
+from sst_ray.stages.stage import Stage, model_folder
+from sst_ray.tasks.targets import matrix_column, with_columns, with_scores
+
+_PIECE_PIXELS = 1 << 22
+_STRATA = 8
+
+
+class Outputs(NamedTuple):
+    """What is kept for each image."""
+
+    top: int = 1
+    signature: bool = False
+    embedding: bool = False
+
+
+class Predictor:
+    """One model, loaded once, that turns pieces of pixels into tables."""
+
+    def __init__(self, folder: str, precision: Precision = "auto", int8: bool = False) -> None:
+        self.engine = Engine(load_model(folder), precision)
+        self.int8_untried = int8
+
+    def __call__(self, rows: pa.Table, loaded: Loaded, outputs: Outputs) -> pa.Table:
+        """`rows` with the outputs added, and a `cause` that is null unless the image was unreadable."""
+        if self.int8_untried:
+            self.int8_untried = False
+            try_int8(self.engine, loaded.pixels[:16])
+        scores, embeddings = self.engine(loaded.pixels)
+        table = with_scores(rows, scores, self.engine.model.description.classes, outputs.top)
+        extras = {"cause": pa.array([loaded.causes.get(at) for at in range(len(rows))], pa.string())}
+        if outputs.signature:
+            extras["signature"] = matrix_column(signatures(loaded.pixels))
+        if outputs.embedding:
+            extras["embedding"] = matrix_column(embeddings.astype(np.float16))
+        return with_columns(table, **extras)
+
+
+def pieces_of(rows: pa.Table, size: int, strata: int = 1) -> list[pa.Table]:
+    """Pieces that are quick to read, for a model of input `size`. Each stratum of the rows comes before the next."""
+    count = int(np.clip(_PIECE_PIXELS // size**2, 128, 1024))
+    if len(rows) > 10_000 * count:
+        count *= 8
+    step = max(count, -(-len(rows) // strata))
+    parts = (rows.slice(start, step) for start in range(0, len(rows), step))
+    return [piece for part in parts for piece in split(part.take(storage_order(part)), count)]
+
+
+def readable(table: pa.Table) -> tuple[pa.Table, list[Skipped]]:
+    """The rows that were read, and the others. Refuses a table that is mostly the others."""
+    bad = table.filter(table["cause"].is_valid())
+    skipped = skipped_rows(bad, dict(enumerate(bad["cause"].to_pylist())))
+    return table.filter(table["cause"].is_null()), skipped
+
+
+def refuse_if_mostly_skipped(skipped: list[Skipped], tried: int) -> None:
+    if len(skipped) > tried / 2:
+        source, key, cause = skipped[0]
+        raise InputError(
+            f"{source} is mostly unreadable ({len(skipped)} of {tried} images), for example {key}: {cause}. "
+            "Mend or remove those files."
+        )
+
+
+@dataclass(kw_only=True)
+class Predict(Stage):
+    """Writes one Parquet file per piece, so a resumed stage does only the pieces that are missing."""
+
+    model: str
+    rows: pa.Table | None
+    outputs: Outputs
+    precision: Precision = "auto"
+    int8: bool = False
+    may_stop: bool = False  # at the deadline, leaving the last rows out
+
+    def identity(self) -> Any:
+        assert self.rows is not None
+        return [self.model, fingerprint(self.rows), self.outputs, self.precision, self.int8, self.may_stop]
+
+    @cached_property
+    def read_size(self) -> int:
+        return load_description(model_folder(self.store, self.model)).read_size
+
+    def predictor(self) -> Callable[[], Predictor]:
+        """What an actor calls to load the model."""
+        return partial(Predictor, model_folder(self.store, self.model), self.precision, self.int8)
+
+    def piece_url(self, number: int) -> str:
+        return f"{self.folder}/labels/{number:06}.parquet"
+
+    def missing_pieces(self) -> list[tuple[int, pa.Table]]:
+        assert self.rows is not None
+        size = load_description(model_folder(self.store, self.model)).size
+        pieces = pieces_of(self.rows, size, _STRATA if self.may_stop else 1)
+        written = set(self._written())
+        return [(number, piece) for number, piece in enumerate(pieces) if self.piece_url(number) not in written]
+
+    def conclude(self, seconds: float) -> None:
+        tried, skipped = 0, []
+        for table in self.parts(["source", "key", "cause"], with_unreadable=True):
+            tried += len(table)
+            skipped += readable(table)[1]
+        try:
+            refuse_if_mostly_skipped(skipped, tried)
+        except InputError:
+            storage.remove(self.folder)  # so that the images are tried again once they are mended
+            raise
+        self.finish(tried - len(skipped), seconds, skipped=skipped)
+
+    def hand_over(self) -> None:
+        storage.write_table(f"{self.folder}/input.parquet", self.rows)
+        self.rows = None
+
+    def work(self, load: LoadPieces) -> None:
+        """Runs on every training worker, which spares a short stage the start of an actor pool."""
+        start = time.time()
+        self.rows = storage.read_table(f"{self.folder}/input.parquet")
+        missing = distributed.gather(self.missing_pieces() if distributed.rank() == 0 else [])[0]
+        mine = missing[distributed.share(len(missing))]
+        if mine:
+            predictor, images = self.predictor()(), 0
+            loading = load([piece for _, piece in mine], self.read_size)
+            for done, ((number, piece), loaded) in enumerate(zip(mine, loading, strict=True), 1):
+                storage.write_table(self.piece_url(number), predictor(piece, loaded, self.outputs))
+                images += len(piece) * distributed.world()
+                if distributed.rank() == 0:
+                    self.report(done / len(mine), images)
+        distributed.gather(None)
+        if distributed.rank() == 0:
+            self.conclude(time.time() - start)
+            storage.remove(f"{self.folder}/input.parquet")
+        distributed.gather(None)
+
+    def parts(self, columns: list[str] | None = None, with_unreadable: bool = False) -> Iterator[pa.Table]:
+        for url in self._written():
+            table = storage.read_table(url, columns and list({*columns, "cause"}))
+            yield table if with_unreadable else table.filter(table["cause"].is_null())
+
+    def result(self, columns: list[str] | None = None) -> pa.Table:
+        """A row for each image that was read."""
+        return pa.concat_tables(self.parts(columns)).combine_chunks()
+
+    def _written(self) -> list[str]:
+        names = storage.names_in(f"{self.folder}/labels")
+        return [f"{self.folder}/labels/{name}" for name in names if name.endswith(".parquet")]

@@ -1,0 +1,59 @@
+"""The best linear head on the labels alone."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+
+from sst_ray.tasks.metrics import brier_scores
+from sst_ray.teaching.linear import Head, Space, fit_labels, folds, sharpness
+
+FOLDS = 5
+CONFIDENCE = 0.8  # logits are brought to a common scale, from which calibration starts
+
+
+def tap_choices(taps: int, width: int) -> dict[str, list[slice]]:
+    """Early blocks help with images unlike the teacher's own, such as satellite tiles; otherwise they add noise."""
+    if not taps:
+        return {"all": [slice(width)]}
+    step = width // (2 * taps)
+    groups = [slice(start, start + step) for start in range(0, width, step)]  # class token, mean patch, and so on
+    return {"all": groups, "late": [*groups[-6::2], groups[-1]], "last": groups[-2:]}
+
+
+@dataclass
+class Probe:
+    head: Head  # on whole embeddings
+    held_out: torch.Tensor  # each labelled image's scores from a head that did not see it
+    loss: float
+    choice: str
+    shrink: float
+
+
+def fit_probes(embeddings: torch.Tensor, labels: torch.Tensor, class_count: int, taps: int) -> list[Probe]:
+    """A probe for each choice of taps and shrinkage, best first."""
+    targets, width = F.one_hot(labels, class_count).float(), embeddings.shape[1]
+    probes = []
+    for choice, groups in tap_choices(taps, width).items():
+        space = Space.of(embeddings, groups)
+        points = space(embeddings)
+        for shrink in (0.1, 1.0, 4.0):
+            logits = torch.empty_like(targets)
+            for held in folds(labels, FOLDS):
+                logits[held] = fit_labels(points[~held], targets[~held], shrink)(points[held])
+            factor = sharpness(logits, CONFIDENCE)
+            scores = (logits * factor).softmax(1)
+            head = space.lift(fit_labels(points, targets, shrink).scaled(factor), width)
+            probes.append(Probe(head, scores, float(brier_scores(scores.numpy(), labels.numpy()).mean()), choice, shrink))
+    return sorted(probes, key=lambda probe: probe.loss)
+
+
+def survives(embeddings: torch.Tensor, changed: torch.Tensor, labels: torch.Tensor) -> bool:
+    """Whether images keep their class when changed, such as by a turn: heads that never saw the change still know it."""
+    space = Space.of(embeddings, [slice(None)])
+    points, others, targets = space(embeddings), space(changed), F.one_hot(labels).float()
+    right = torch.zeros(2)
+    for held in folds(labels, FOLDS):
+        head = fit_labels(points[~held], targets[~held], 1.0)
+        right += torch.stack([(head(view[held]).argmax(1) == labels[held]).sum() for view in (points, others)])
+    return bool(right[1] >= 0.93 * right[0])

@@ -1,0 +1,70 @@
+"""Spreads a few labels over a slice of the stream, and fits a head to all of it.
+
+A pass smooths the current head's scores over each image's nearest neighbours (Zhou et al. 2004), sharpens them,
+evens out the classes (Sinkhorn) and refits the head.
+"""
+
+import warnings
+
+import torch
+import torch.nn.functional as F
+
+from sst_ray.teaching.linear import Head, discriminant, fit_labels, sharpness
+from sst_ray.teaching.probe import CONFIDENCE
+
+NEIGHBOURS = 10
+PASSES = 2
+SMOOTHING = 0.7  # the share of an image's scores that comes from its neighbours
+MOST_REBALANCE = 8.0  # no class is boosted further, so that a stream whose classes are uneven stays so
+_LABEL_WEIGHT = 3.0
+
+
+class Spreader:
+    def __init__(self, labelled: torch.Tensor, stream: torch.Tensor) -> None:
+        self.labelled, self.stream = labelled, stream
+        self.scatter = stream.T @ stream
+        values, vectors = torch.linalg.eigh(self.scatter + labelled.T @ labelled)
+        whitening = (vectors * values.clamp(min=1e-4 * values[-1]) ** -0.35)[:, -256:]
+        self.graph = _neighbour_graph(F.normalize(torch.cat([labelled, stream]) @ whitening, dim=1))
+
+    def fit(self, targets: torch.Tensor) -> tuple[Head, torch.Tensor]:
+        """The head, and the stream's soft labels. A labelled image whose target is all zero is held out."""
+        known = targets.sum(1) > 0
+        points, given = self.labelled[known], targets[known]
+        scatter = self.scatter + _LABEL_WEIGHT * points.T @ points
+        head = fit_labels(points, given, 3.0)
+        for _ in range(PASSES):
+            logits = head(self.stream)
+            seeds = torch.cat([_LABEL_WEIGHT * targets, balanced((logits * sharpness(logits, CONFIDENCE)).softmax(1))])
+            scores = seeds
+            for _ in range(5):
+                scores = torch.lerp(seeds, self.graph @ scores, SMOOTHING)
+            soft = balanced(scores[len(targets) :] ** 3)
+            sums = soft.T @ self.stream + _LABEL_WEIGHT * given.T @ points
+            head = discriminant(sums, soft.sum(0) + _LABEL_WEIGHT * given.sum(0), scatter, 0.05)
+        return head.scaled(sharpness(head(self.stream), CONFIDENCE)), soft
+
+    def imitation(self, soft: torch.Tensor) -> Head:
+        """A head that learns from the soft labels alone, as a student does."""
+        head = discriminant(soft.T @ self.stream, soft.sum(0), self.scatter, 0.05)
+        return head.scaled(sharpness(head(self.stream), CONFIDENCE))
+
+
+def balanced(scores: torch.Tensor) -> torch.Tensor:
+    scores, boost = F.normalize(scores, p=1, dim=1, eps=1e-30), torch.ones(scores.shape[1])
+    for _ in range(5):
+        mass = boost * (scores.T @ (1 / (scores @ boost)))
+        boost = (boost * mass.mean() / mass.clamp(min=1e-9)).clamp(1 / MOST_REBALANCE, MOST_REBALANCE)
+    return F.normalize(scores * boost, p=1, dim=1)
+
+
+def _neighbour_graph(points: torch.Tensor) -> torch.Tensor:
+    """Symmetric links to each point's nearest neighbours; each row sums to 1."""
+    count, near = len(points), min(NEIGHBOURS, len(points) - 1)
+    found = [(part @ points.T).topk(near + 1) for part in points.split(1 + (1 << 24) // count)]
+    weights = torch.cat([part.values for part in found])[:, 1:].clamp(min=1e-3).flatten() ** 3
+    links = torch.stack([torch.arange(count).repeat_interleave(near), torch.cat([p.indices for p in found])[:, 1:].flatten()])
+    links, weights = torch.cat([links, links.flip(0)], 1), weights.repeat(2)
+    weights /= torch.zeros(count).index_add_(0, links[0], weights)[links[0]]
+    with warnings.catch_warnings(action="ignore"):  # that sparse tensors are in beta
+        return torch.sparse_coo_tensor(links, weights, (count, count)).coalesce().to_sparse_csr()

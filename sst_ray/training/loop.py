@@ -1,0 +1,133 @@
+"""The one training loop. An objective is a module that maps a step's batches and random numbers to a loss."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from timm.layers import convert_sync_batchnorm
+from torch import nn
+
+from sst_ray import devices, distributed, storage
+from sst_ray.config.schedule import Schedule
+from sst_ray.data.feed import Batch
+from sst_ray.errors import RunError
+from sst_ray.training import checkpoint
+from sst_ray.training.pace import Pace
+
+
+@dataclass
+class Loop:
+    objective: nn.Module
+    schedule: Schedule
+    steps: int
+    seed: int
+    checkpoint_url: str
+    checkpoint_seconds: float
+    precision: devices.Precision = "auto"
+    deadline: float = math.inf  # as `time.time()`
+
+    def run(
+        self, batches_from: Callable[[int], Iterator[list[Batch]]], report: Callable[[Pace, float, float], None]
+    ) -> Pace:
+        """Trains to the end of the schedule, from the checkpoint if there is one. Reports pace, loss and rate."""
+        devices.keep_freed_memory()
+        device = devices.best_device()
+        dtype = devices.compute_dtype(device, self.precision)
+        torch.backends.cudnn.benchmark = True
+        module, norms = self._shared(device)
+        optimizer = self._optimizer()
+        scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
+        pace = Pace(self.steps)
+        checkpoint.restore(self.checkpoint_url, self.objective, optimizer, pace)
+
+        deadline = min(self.deadline, time.time() + (1 - pace.done) * (self.schedule.seconds or math.inf))
+        clock = _Clock(pace.step)
+        losses: list[torch.Tensor] = []
+        writing: Future[None] | None = None
+        batches = batches_from(pace.step)
+        with ThreadPoolExecutor(1) as writer:
+            while not pace.finished:
+                random = np.random.default_rng([self.seed, pace.step])
+                _seed_dropout(device, int(random.integers(1 << 62)) + distributed.rank())
+                rate = self.schedule.rate(*pace.advance())
+                for group in optimizer.param_groups:
+                    group["lr"] = rate
+                with torch.autocast(device.type, dtype, enabled=dtype != torch.float32), norms:
+                    loss = module(next(batches), random)
+                scaler.scale(loss).backward()
+                scaler.step(optimizer)
+                scaler.update()
+                optimizer.zero_grad()
+                losses.append(loss.detach())
+
+                # Reading the loss waits for the device, and agreeing on the time waits for the other workers.
+                if pace.step % 8 and pace.step - clock.first_step > 4 and not pace.finished:
+                    continue
+                mine = torch.stack(losses).mean().item()
+                losses.clear()
+                due = time.time() - clock.saved > self.checkpoint_seconds and not pace.finished
+                views = distributed.gather((mine, (deadline - time.time()) / clock.step_seconds(pace.step), due))
+                mean_loss = sum(view[0] for view in views) / len(views)
+                _, pace.steps_in_time, due = views[0]
+                if not math.isfinite(mean_loss) or ((due or pace.finished) and not self._weights_are_finite()):
+                    raise RunError(f"the loss is no longer a number at step {pace.step}. Lower the learning rate (lr)")
+                if distributed.rank() == 0:
+                    if due:
+                        if writing:
+                            writing.result()
+                        content = checkpoint.snapshot(self.objective, optimizer, pace)
+                        writing = writer.submit(storage.write_bytes, self.checkpoint_url, content)
+                        clock.saved = time.time()
+                    report(pace, mean_loss, rate)
+        return pace
+
+    def _shared(self, device: torch.device) -> tuple[nn.Module, contextlib.AbstractContextManager[object]]:
+        """The objective as all workers train it together, and the context that its forward pass needs."""
+        self.objective.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        if distributed.world() == 1:
+            return self.objective, contextlib.nullcontext()
+        if device.type == "cuda":
+            self.objective = convert_sync_batchnorm(self.objective)
+        module = nn.parallel.DistributedDataParallel(
+            self.objective, broadcast_buffers=False, gradient_as_bucket_view=True
+        )
+        return module, contextlib.nullcontext() if device.type == "cuda" else distributed.GlobalBatchNorm()
+
+    def _optimizer(self) -> torch.optim.Optimizer:
+        trained = [parameter for parameter in self.objective.parameters() if parameter.requires_grad]
+        schedule = self.schedule
+        if schedule.optimizer == "sgd":
+            return torch.optim.SGD(trained, momentum=schedule.momentum, weight_decay=schedule.weight_decay, fused=True)
+        groups = [
+            {"params": [parameter for parameter in trained if parameter.ndim > 1]},
+            {"params": [parameter for parameter in trained if parameter.ndim <= 1], "weight_decay": 0.0},
+        ]
+        return torch.optim.AdamW(groups, betas=(schedule.momentum, 0.99), weight_decay=schedule.weight_decay, fused=True)
+
+    def _weights_are_finite(self) -> bool:
+        return all(value.isfinite().all() for value in self.objective.state_dict().values())
+
+
+class _Clock:
+    def __init__(self, first_step: int) -> None:
+        self.first_step = first_step
+        self.saved = time.time()
+        self._marks: list[tuple[int, float]] = []
+
+    def step_seconds(self, step: int) -> float:
+        """The recent time per step. The first step, which loads data and warms up, is not counted."""
+        self._marks = [*self._marks[-5:], (step, time.time())]
+        (first, start), (last, end) = self._marks[0], self._marks[-1]
+        return max(1e-9, (end - start) / (last - first)) if last > first else 1e-9
+
+
+def _seed_dropout(device: torch.device, seed: int) -> None:
+    if device.type == "cpu":
+        torch.default_generator.manual_seed(seed)
+    else:
+        torch.get_device_module(device).manual_seed(seed)

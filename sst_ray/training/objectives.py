@@ -1,0 +1,72 @@
+"""What a classifier is trained to do. Each loss is a mean over all workers' images."""
+
+import numpy as np
+import pyarrow as pa
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from sst_ray import distributed
+from sst_ray.config.schedule import Augment, Schedule
+from sst_ray.data.feed import Batch
+from sst_ray.models.classifier import Classifier
+from sst_ray.tasks.targets import top_arrays
+from sst_ray.training.augment import RANDOMS_PER_IMAGE, augment
+
+
+class Supervised(nn.Module):
+    """Cross-entropy against each table's targets: true labels, or hard or soft pseudo-labels."""
+
+    def __init__(self, model: Classifier, tables: list[pa.Table], sizes: list[int], schedule: Schedule) -> None:
+        super().__init__()
+        self.model, self.sizes, self.schedule = model, sizes, schedule
+        self.targets = [top_arrays(table) for table in tables]
+
+    def forward(self, batches: list[Batch], random: np.random.Generator) -> torch.Tensor:
+        parts = range(len(batches))
+        inputs = torch.cat([self._view(batches, part, random, self.schedule.augment) for part in parts])
+        losses = self._losses(self.model(inputs), torch.cat([self._targets(batches, part) for part in parts]))
+        return losses.sum() * distributed.world() / sum(self.sizes)
+
+    def _view(self, batches: list[Batch], part: int, random: np.random.Generator, settings: Augment) -> torch.Tensor:
+        # Drawn for the whole batch, so that an image's view does not depend on the number of workers.
+        randoms = random.random((self.sizes[part], RANDOMS_PER_IMAGE))[distributed.share(self.sizes[part])]
+        pixels = self._on_device(batches[part].pixels)
+        with torch.autocast(pixels.device.type, enabled=False):
+            return self.model.normalise(augment(pixels, randoms, self.model.description.size, settings))
+
+    def _targets(self, batches: list[Batch], part: int) -> torch.Tensor:
+        batch, (classes, scores) = batches[part], self.targets[part]
+        dense = np.zeros((len(batch.rows), self.model.head.out_features), np.float32)
+        np.put_along_axis(dense, classes[batch.rows], scores[batch.rows], 1)
+        dense /= dense.sum(1, keepdims=True)
+        dense += self.schedule.smoothing * (1 / dense.shape[1] - dense)
+        return self._on_device(dense * batch.readable[:, None])
+
+    def _on_device(self, array: np.ndarray) -> torch.Tensor:
+        tensor, device = torch.from_numpy(array), self.model.head.weight.device
+        return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+    @staticmethod
+    def _losses(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        return -(targets * logits.float().log_softmax(1)).sum(1)
+
+
+class FixMatch(Supervised):
+    """Sohn et al. 2020: a confident label of a weak view is the target for a strong one. Tables: stream, labels."""
+
+    THRESHOLD = 0.95
+
+    def forward(self, batches: list[Batch], random: np.random.Generator) -> torch.Tensor:
+        weak = self.schedule.augment
+        strong = weak.but(rotate=30, shear=0.3, colour=0.7, solarize=0.15, erase=1.0)
+        with torch.no_grad():
+            confidence, guess = self.model(self._view(batches, 0, random, weak)).float().softmax(1).max(1)
+        trusted = (confidence >= self.THRESHOLD) & self._on_device(batches[0].readable)
+        logits = self.model(torch.cat([self._view(batches, 0, random, strong), self._view(batches, 1, random, weak)]))
+        consistency = self._losses(logits[: len(guess)], F.one_hot(guess, logits.shape[1]) * trusted[:, None])
+        supervised = self._losses(logits[len(guess) :], self._targets(batches, 1))
+        return (consistency.sum() / self.sizes[0] + supervised.sum() / self.sizes[1]) * distributed.world()
+
+
+OBJECTIVES = {"supervised": Supervised, "fixmatch": FixMatch}
