@@ -66,6 +66,8 @@ def _carry_out(settings: TrainSettings, started: float) -> dict[str, Any]:
     summary = Summary(out, started, settings.price)
     summary.skip(inputs.skipped)
     phases = plan_phases(plan_url(settings, inputs), inputs.stream, settings.budget, started)
+    if settings.preset == "auto" and phases[-1].budget is None:
+        phases[-1].budget = 600
 
     with contextlib.ExitStack() as resources:
 

@@ -48,7 +48,7 @@ class Auto(Strict):
 
     teacher: str | None = None
     teacher_size: Size | None = None
-    student: bool = True  # spend what time is left on training a network
+    student: str | None = None  # a timm name, "teacher" to fine-tune the teacher, or "none"
 
 
 class TrainSettings(Strict):

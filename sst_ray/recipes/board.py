@@ -25,6 +25,13 @@ class Scored:
 
     scores: np.ndarray
     truth: np.ndarray
+    places: np.ndarray | None = None  # which images of the set these are, if not all
+
+    def like(self, other: "Scored") -> "Scored":
+        """Only the images that both have scores for."""
+        if other.places is None or self.places is not None:
+            return self
+        return Scored(self.scores[other.places], self.truth[other.places], other.places)
 
     @property
     def right(self) -> np.ndarray:
@@ -35,7 +42,7 @@ class Scored:
         return metrics.classification_metrics(self.scores.argmax(1), confidence, self.truth)
 
 
-@dataclass
+@dataclass(eq=False)
 class Candidate:
     name: str
     model: str
@@ -46,6 +53,13 @@ class Candidate:
     def __post_init__(self) -> None:
         if self.check:
             self.temperature = metrics.best_temperature(self.check.scores, self.check.truth)
+
+    def beats(self, other: "Candidate", by_errors: float = 0) -> bool:
+        """Whether this model's checked scores are nearer the truth, by that many standard errors."""
+        assert self.check and other.check
+        mine, theirs = self.check.like(other.check), other.check.like(self.check)
+        lead = metrics.brier_scores(theirs.scores, theirs.truth) - metrics.brier_scores(mine.scores, mine.truth)
+        return bool(lead.mean() > by_errors * lead.std() / len(lead) ** 0.5)
 
 
 def in_order_of(rows: pa.Table, table: pa.Table) -> pa.Table:
@@ -93,7 +107,7 @@ class Board:
         run.summary.write(
             **{role: self._entry(candidate, on_test) for role, candidate in self.roles.items()},
             judged_on=judged_on if after else None,
-            gain=metrics.paired_gain(before.right, after.right) if before and after else None,
+            gain=metrics.paired_gain(before.like(after).right, after.like(before).right) if before and after else None,
             models=[
                 {**self._entry(candidate, on_test), "seconds": round(spent, 1), "cost_usd": run.summary.cost(spent)}
                 for candidate, spent in self._entered.values()

@@ -12,10 +12,11 @@ from sst_ray.recipes.run import Run
 from sst_ray.stages.stage import model_folder
 
 
-def inference_rate(run: Run, model: str) -> float:
-    """The images a second that all workers together can run a model over."""
+def inference_rate(run: Run, model: str, workers: int | None = None) -> float:
+    """The images a second that this many workers, or all, can run a model over."""
     measure = partial(_one_workers_rate, model_folder(run.store, model), run.settings.precision)
-    return run.phase.decide(f"rate of {model}", lambda: run.runtime.call(measure) * run.runtime.workers)
+    rate = run.phase.decide(f"rate of {model}", lambda: run.runtime.call(measure))
+    return rate * (workers or run.phase.decide("workers", lambda: run.runtime.workers))
 
 
 def _one_workers_rate(folder: str, precision: Precision) -> float:

@@ -8,7 +8,7 @@ from sst_ray.config.schedule import Schedule
 from sst_ray.config.train import Round
 from sst_ray.models.origins import Origin
 from sst_ray.recipes.board import Board, Candidate
-from sst_ray.recipes.labelling import pseudo_labels
+from sst_ray.recipes.labelling import SOFT_TOP, pseudo_labels
 from sst_ray.recipes.measure import inference_rate
 from sst_ray.recipes.plan import Phase
 from sst_ray.recipes.run import Run
@@ -19,7 +19,6 @@ from sst_ray.stages.predict import Outputs
 # Under a budget, the most that each may take. What one leaves goes to those that follow.
 _BASELINE_SHARE, _LABEL_SHARE, _FINETUNE_SHARE = 0.25, 0.3, 0.2
 _FIXMATCH_SHARES = [7 / 8, 1 / 8]
-SOFT_TOP = 10
 
 
 @dataclass
@@ -60,8 +59,7 @@ def self_train(run: Run, phases: list[Phase]) -> None:
 
         seconds = _seconds(run, f"{step.name}/fit", step.student, coming, share)
         teacher = _train_and_score(run, board, step.name, _fits(run, step, stream, seconds))
-        chosen = settings.preset == "soft" and teacher.check and best.check
-        if not chosen or teacher.check.right.sum() >= best.check.right.sum():  # type: ignore[union-attr]
+        if settings.preset != "soft" or teacher.check is None or teacher.beats(best):
             best = teacher
         board.publish(final=best)
 

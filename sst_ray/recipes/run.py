@@ -4,9 +4,10 @@ import contextlib
 import math
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
@@ -24,6 +25,7 @@ from sst_ray.reporting.progress import Display
 from sst_ray.reporting.summary import Summary
 from sst_ray.reporting.words import duration
 from sst_ray.runtime.base import Piece, Runtime
+from sst_ray.runtime.inline import work_in_process
 from sst_ray.stages.fit import Fit
 from sst_ray.stages.predict import Outputs, Predict
 from sst_ray.stages.stage import Record, Stage, model_folder
@@ -85,33 +87,53 @@ class Run:
                 if isinstance(stage, Fit):
                     stage.check_workers(self.runtime.workers)
                 stage.hand_over()
+            runtime = self.runtime
             with self._watching(todo):
-                self.runtime.train(todo)
+                runtime.train(todo)
+
+    def on_one_worker(self, *stages: Predict) -> None:
+        """Runs short predictions where they start soonest."""
+        todo = self._unfinished(stages)
+        if todo:
+            for stage in todo:
+                stage.hand_over()
+            runtime = self.runtime
+            with self._watching(todo):
+                runtime.call(partial(work_in_process, todo))
 
     def on_pool(self, *stages: Predict) -> None:
-        """Runs predictions of one model in order, all in one start of the pool of model actors."""
+        """Runs predictions of one model side by side, in one start of the pool of model actors."""
         todo = self._unfinished(stages)
         if not todo:
             return
-        pieces = [
-            Piece(tag, rows, stage.outputs, stage.piece_url(number))
-            for tag, stage in enumerate(todo)
-            for number, rows in stage.missing_pieces()
-        ]
-        wanted = [sum(len(piece.rows) for piece in pieces if piece.tag == tag) for tag in range(len(todo))]
-        done = [0] * len(todo)
-        runtime, start = self.runtime, time.time()
+        queue = []
+        for tag, stage in enumerate(todo):
+            missing = stage.missing_pieces()
+            for place, (number, rows) in enumerate(missing):
+                turn = place / len(missing) if stage.may_stop else -1
+                queue.append((turn, Piece(tag, rows, stage.outputs, stage.piece_url(number))))
+        pieces = [piece for _, piece in sorted(queue, key=lambda entry: entry[0])]
+        wanted, done = Counter[int](), Counter[int]()
+        for piece in pieces:
+            wanted[piece.tag] += len(piece.rows)
+        runtime, first = self.runtime, todo[0]
+        start = time.time() - (first.progress() or {}).get("seconds", 0)
+
+        def ended(tag: int) -> bool:
+            late = todo[tag].may_stop and done[tag] > 0 and time.time() > todo[tag].deadline
+            return late or done[tag] == wanted[tag]
+
         with self._watching(todo):
-            results = runtime.predict(todo[0].predictor(), todo[0].read_size, pieces) if pieces else iter(())
+            with contextlib.closing(runtime.predict(first.predictor(), first.read_size, pieces)) as results:
+                while not all(map(ended, wanted)):
+                    tag, table = next(results)
+                    done[tag] += len(table)
+                    seconds = time.time() - start
+                    share = max(done.total() / wanted.total(), min(1, seconds / max(1, first.deadline - start)))
+                    first.report(share, done.total(), seconds=seconds)
+            seconds = time.time() - start
             for tag, stage in enumerate(todo):
-                start -= (stage.progress() or {}).get("seconds", 0)
-                while done[tag] < wanted[tag] and not (stage.may_stop and done[tag] and time.time() > stage.deadline):
-                    arrived, table = next(results)
-                    done[arrived] += len(table)
-                    stage.report(done[tag] / wanted[tag], done[tag], seconds=time.time() - start)
-                stage.conclude(time.time() - start)
-                start = time.time()
-            getattr(results, "close", list)()
+                stage.conclude(seconds * (done[tag] + 1) / (done.total() + len(todo)))
 
     def here(self, name: str, identity: Any, work: Callable[[str], Record]) -> "Computed":
         """A stage that is quick enough for the driver. `work` fills a folder and returns its record."""

@@ -1,7 +1,7 @@
 """What a recipe needs from the place where its stages run."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -45,7 +45,7 @@ class Runtime(ABC):
     @abstractmethod
     def predict(
         self, predictor: Callable[[], Predictor], size: int, pieces: list[Piece]
-    ) -> Iterator[tuple[int, pa.Table]]:
+    ) -> Generator[tuple[int, pa.Table]]:
         """Each piece's tag and table as it is finished, roughly in order. Images are read at `size`."""
 
     @abstractmethod

@@ -1,7 +1,7 @@
 """Runs stages in this process."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import pyarrow as pa
@@ -24,17 +24,21 @@ def load_in_threads(pieces: list[pa.Table], size: int) -> Iterator[Loaded]:
         yield from (future.result() for future in ahead)
 
 
+def work_in_process(stages: Sequence[Fit | Predict]) -> None:
+    for stage in stages:
+        stage.work(load_in_threads)
+
+
 class Inline(Runtime):
     def __init__(self) -> None:
         self.gpus = devices.best_device().type == "cuda"
 
     def train(self, stages: list[Fit | Predict]) -> None:
-        for stage in stages:
-            stage.work(load_in_threads)
+        work_in_process(stages)
 
     def predict(
         self, predictor: Callable[[], Predictor], size: int, pieces: list[Piece]
-    ) -> Iterator[tuple[int, pa.Table]]:
+    ) -> Generator[tuple[int, pa.Table]]:
         model = predictor()
         for piece, loaded in zip(pieces, load_in_threads([piece.rows for piece in pieces], size), strict=True):
             yield piece.tag, piece.finish(model, loaded)

@@ -3,7 +3,7 @@
 import pickle
 import threading
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import Any
 
 import pyarrow as pa
@@ -62,7 +62,7 @@ class OnRay(Runtime):
 
     def predict(
         self, predictor: Callable[[], Predictor], size: int, pieces: list[Piece]
-    ) -> Iterator[tuple[int, pa.Table]]:
+    ) -> Generator[tuple[int, pa.Table]]:
         per_worker = self.actors_per_gpu if self.gpus else 1
         dataset = decoded([(piece.rows, pickle.dumps(piece)) for piece in pieces], size).map_batches(
             _PredictActor,  # type: ignore[arg-type]
@@ -81,7 +81,7 @@ class OnRay(Runtime):
     def call(self, function: Callable[[], T]) -> T:
         if self.layout.local and not self.gpus:
             return _with_threads(function, self.layout.threads_each)  # the same cores, and torch is already loaded
-        task = ray.remote(num_cpus=self.layout.cpus_each, num_gpus=int(self.gpus), max_calls=1)(_with_threads)
+        task = ray.remote(num_cpus=self.layout.cpus_each, num_gpus=int(self.gpus), max_calls=int(self.gpus))(_with_threads)
         return ray.get(task.remote(function, self.layout.threads_each))
 
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -33,6 +33,7 @@ class Outputs(NamedTuple):
     top: int = 1
     signature: bool = False
     embedding: bool = False
+    view: Literal["", "flip", "turn"] = ""  # the model sees the image mirrored, or turned by a quarter
 
 
 class Predictor:
@@ -47,7 +48,8 @@ class Predictor:
         if self.int8_untried:
             self.int8_untried = False
             try_int8(self.engine, loaded.pixels[:16])
-        scores, embeddings = self.engine(loaded.pixels)
+        views = {"": loaded.pixels, "flip": loaded.pixels[:, :, ::-1], "turn": np.rot90(loaded.pixels, axes=(1, 2))}
+        scores, embeddings = self.engine(np.ascontiguousarray(views[outputs.view]))
         table = with_scores(rows, scores, self.engine.model.description.classes, outputs.top)
         extras = {"cause": pa.array([loaded.causes.get(at) for at in range(len(rows))], pa.string())}
         if outputs.signature:
@@ -117,8 +119,8 @@ class Predict(Stage):
         return [(number, piece) for number, piece in enumerate(pieces) if self.piece_url(number) not in written]
 
     def conclude(self, seconds: float) -> None:
-        tried, skipped = 0, []
-        for table in self.parts(["source", "key", "cause"], with_unreadable=True):
+        urls, tried, skipped = self._written(), 0, []
+        for table in (storage.read_table(url, ["source", "key", "cause"]) for url in urls):
             tried += len(table)
             skipped += readable(table)[1]
         try:
@@ -126,14 +128,15 @@ class Predict(Stage):
         except InputError:
             storage.remove(self.folder)  # so that the images are tried again once they are mended
             raise
-        self.finish(tried - len(skipped), seconds, skipped=skipped)
+        # An actor may finish one more piece after a stage has stopped at its deadline, so the record names them.
+        self.finish(tried - len(skipped), seconds, skipped=skipped, pieces=[url.rpartition("/")[2] for url in urls])
 
     def hand_over(self) -> None:
         storage.write_table(f"{self.folder}/input.parquet", self.rows)
         self.rows = None
 
     def work(self, load: LoadPieces) -> None:
-        """Runs on every training worker, which spares a short stage the start of an actor pool."""
+        """Runs on every worker that is already there, which spares a short stage the start of an actor pool."""
         start = time.time()
         self.rows = storage.read_table(f"{self.folder}/input.parquet")
         missing = distributed.gather(self.missing_pieces() if distributed.rank() == 0 else [])[0]
@@ -152,10 +155,10 @@ class Predict(Stage):
             storage.remove(f"{self.folder}/input.parquet")
         distributed.gather(None)
 
-    def parts(self, columns: list[str] | None = None, with_unreadable: bool = False) -> Iterator[pa.Table]:
-        for url in self._written():
-            table = storage.read_table(url, columns and list({*columns, "cause"}))
-            yield table if with_unreadable else table.filter(table["cause"].is_null())
+    def parts(self, columns: list[str] | None = None) -> Iterator[pa.Table]:
+        for name in (self.record() or {})["pieces"]:
+            table = storage.read_table(f"{self.folder}/labels/{name}", columns and [*columns, "cause"])
+            yield table.filter(table["cause"].is_null())
 
     def result(self, columns: list[str] | None = None) -> pa.Table:
         """A row for each image that was read."""

@@ -1,0 +1,38 @@
+"""Two lists for the user: images worth labelling next, and given labels that look wrong."""
+
+import numpy as np
+import pyarrow as pa
+
+from sst_ray import storage
+from sst_ray.recipes.board import Scored
+from sst_ray.recipes.run import Run
+from sst_ray.reporting.tables import csv_bytes
+from sst_ray.tasks.metrics import best_temperature, tempered
+
+MOST_LISTED = 100
+
+
+def write_label_next(run: Run, rows: pa.Table) -> None:
+    table = rows.select(["source", "key", "label", "score"]).to_pylist()
+    lines = [[row["source"], row["key"], row["label"], round(row["score"], 4)] for row in table]
+    storage.write_bytes(f"{run.settings.out}/label_next.csv", csv_bytes([["source", "key", "guess", "score"], *lines]))
+    storage.write_table(f"{run.settings.out}/label_next.parquet", rows)
+
+
+def write_doubtful_labels(run: Run, held_out: Scored) -> None:
+    """Labels that a model which never saw them disagrees with, the least believable first."""
+    scores = tempered(held_out.scores, best_temperature(held_out.scores, held_out.truth))
+    rows = run.inputs.labeled if held_out.places is None else run.inputs.labeled.take(held_out.places)
+    belief = scores[np.arange(len(scores)), held_out.truth]
+    doubted = [at for at in np.argsort(belief, kind="stable") if not held_out.right[at]][:MOST_LISTED]
+    lines = [
+        [
+            *(rows[name][at].as_py() for name in ("source", "key", "label")),
+            round(float(belief[at]), 4),
+            run.inputs.classes[scores[at].argmax()],
+            round(float(scores[at].max()), 4),
+        ]
+        for at in doubted
+    ]
+    header = ["source", "key", "label", "label_score", "guess", "guess_score"]
+    storage.write_bytes(f"{run.settings.out}/doubtful_labels.csv", csv_bytes([header, *lines]))

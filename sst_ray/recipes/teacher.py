@@ -1,0 +1,165 @@
+"""The frozen teacher of `auto`: which network at which size, and the best head that the labels alone give it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import safetensors.torch
+import torch
+
+from sst_ray import storage
+from sst_ray.config.schedule import Augment
+from sst_ray.data.slices import shuffled
+from sst_ray.models.origins import Origin
+from sst_ray.models.store import load_description, load_model, save_model, tensors_to_bytes
+from sst_ray.recipes.board import Candidate, Scored, in_order_of
+from sst_ray.recipes.measure import inference_rate
+from sst_ray.recipes.run import Run
+from sst_ray.stages.predict import Outputs, Predict
+from sst_ray.stages.stage import Record, model_folder
+from sst_ray.tasks.targets import class_numbers, matrix
+from sst_ray.teaching.linear import Head
+from sst_ray.teaching.probe import fit_probes, survives
+
+_BASELINE_SHARE = 0.4  # the most of the budget that embedding the labelled sets may take
+_WORTH_LARGER = 0.93  # a larger input must bring the loss down to this share
+_VIEW_SAMPLE = 200
+
+
+@dataclass
+class Trunk:
+    """The teacher's backbone. Heads differ only in a matrix, so each image goes through it once."""
+
+    run: Run
+    key: str
+
+    @cached_property
+    def taps(self) -> int:
+        return len(load_description(model_folder(self.run.store, self.key)).taps)
+
+    def embedding(self, name: str, rows: pa.Table, outputs: Outputs | None = None, **options: object) -> Predict:
+        return self.run.prediction(name, self.key, rows, outputs or Outputs(embedding=True), **options)
+
+    def embed(self, name: str, rows: pa.Table, outputs: Outputs | None = None) -> torch.Tensor:
+        stage = self.embedding(name, rows, outputs)
+        self.run.on_one_worker(stage)
+        return embeddings_of(in_order_of(rows, stage.result(["key", "embedding"])))
+
+    @cached_property
+    def labelled(self) -> torch.Tensor:
+        size = load_description(model_folder(self.run.store, self.key)).size
+        return self.embed(f"baseline/embed-{size}px", self.run.inputs.labeled)
+
+    @cached_property
+    def judges(self) -> dict[str, tuple[torch.Tensor, np.ndarray]]:
+        inputs = self.run.inputs
+        return {
+            name: (self.embed(f"baseline/embed-{name}", rows), class_numbers(rows, inputs.classes))
+            for name, rows in (("val", inputs.val), ("test", inputs.test))
+            if rows is not None
+        }
+
+    def store_head(self, folder: str, head: Head, **tensors: torch.Tensor) -> None:
+        model = load_model(model_folder(self.run.store, self.key))
+        model.head.load_state_dict({"weight": head.weight.T, "bias": head.bias})
+        save_model(model, f"{folder}/model")
+        content = tensors_to_bytes({"weight": head.weight.clone(), "bias": head.bias, **tensors})
+        storage.write_bytes(f"{folder}/head.safetensors", content)
+
+    def stored_head(self, key: str) -> dict[str, torch.Tensor]:
+        return safetensors.torch.load(storage.read_bytes(f"{self.run.store}/{key}/head.safetensors"))
+
+    def candidate(self, name: str, key: str) -> Candidate:
+        """The stored head, scored on --val or else by the cross-validation that was stored with it."""
+        stored = self.stored_head(key)
+        head = Head(stored["weight"], stored["bias"])
+        scored = {name: Scored(head(seen.float()).softmax(1).numpy(), truth) for name, (seen, truth) in self.judges.items()}
+        held_out = Scored(stored["held_out"].numpy(), true_classes(self.run).numpy())
+        return Candidate(name, key, scored.get("val", held_out), scored.get("test"))
+
+    def safe_augment(self) -> Augment:
+        """Flips and quarter turns, each only if the labelled images keep their class under it."""
+        inputs = self.run.inputs
+        numbered = inputs.labeled.append_column("number", pa.array(np.arange(len(inputs.labeled))))
+        sample = shuffled(numbered, 0)
+        # Few classes with several images each, or nothing would be recognised with or without the change.
+        places = sample["number"].to_numpy()[np.argsort(class_numbers(sample, inputs.classes), kind="stable")]
+        nth = np.concatenate([np.arange(count) for count in np.bincount(true_classes(self.run))])
+        places = places[nth < max(10, _VIEW_SAMPLE // len(inputs.classes))][:_VIEW_SAMPLE]
+
+        def safe(view: str) -> Callable[[], bool]:
+            outputs = Outputs(embedding=True, view=view)  # type: ignore[arg-type]
+            changed = self.embed(f"baseline/try-{view}", inputs.labeled.take(places), outputs)
+            return lambda: survives(self.labelled[places], changed, true_classes(self.run)[places])
+
+        flip, turn = (self.run.phase.decide(view, safe(view)) for view in ("flip", "turn"))
+        return Augment(flip=flip, turn=flip and turn)
+
+
+def embeddings_of(table: pa.Table) -> torch.Tensor:
+    return torch.from_numpy(matrix(table, "embedding"))
+
+
+def true_classes(run: Run) -> torch.Tensor:
+    return torch.from_numpy(class_numbers(run.inputs.labeled, run.inputs.classes))
+
+
+def teacher_origin(run: Run, gpus: bool) -> Origin:
+    settings = run.settings
+    if settings.init != "pretrained":
+        return Origin.of(settings.auto.teacher or settings.model, settings.init)
+    return Origin.of(settings.auto.teacher, settings.init, "dinov2-base" if gpus else "dinov2-small")
+
+
+def labels_only_teacher(run: Run) -> tuple[Trunk, str, Record]:
+    """The trunk, and the key and record of its best probe. A larger input is used only where it pays."""
+    inputs = run.inputs
+    origin = teacher_origin(run, gpus=False)
+    _trunk(run, origin, _small_size(run, origin))  # missing weights are refused before Ray starts
+    origin = teacher_origin(run, run.phase.decide("gpus", lambda: run.runtime.gpus))
+    small = _small_size(run, origin)
+    trunks = [_trunk(run, origin, small)]
+    rate = inference_rate(run, trunks[0].key, workers=1)
+
+    def affordable_size() -> int:
+        images = sum(len(rows) for rows in (inputs.labeled, inputs.val, inputs.test) if rows is not None)
+        run.require(images / rate + 5)
+        if run.settings.auto.teacher_size or not origin.patch:
+            return small
+        spare = max(0, _BASELINE_SHARE * run.phase.left() * rate - len(inputs.labeled)) / images
+        largest = 336 if run.runtime.gpus and inputs.side > 224 else 224
+        size = origin.patch * math.floor(min(largest, small * spare ** (1 / 2.15)) / origin.patch)
+        return size if size > 1.2 * small else small
+
+    if (large := run.phase.decide("largest teacher size", affordable_size)) > small:
+        trunks.append(_trunk(run, origin, large))
+    probes = [(trunk, *_probe(trunk)) for trunk in trunks]
+    return probes[-1] if probes[-1][2]["loss"] < _WORTH_LARGER * probes[0][2]["loss"] else probes[0]
+
+
+def _small_size(run: Run, origin: Origin) -> int:
+    return run.settings.auto.teacher_size or origin.suitable_size(1 if origin.patch else run.inputs.side)
+
+
+def _trunk(run: Run, origin: Origin, size: int) -> Trunk:
+    depth = origin.depth
+    taps = sorted({depth // 3 - 1, depth // 2 - 1, 2 * depth // 3 - 1, *range(depth - 3, depth)}) if depth > 5 else []
+    description = origin.describe(run.inputs.classes, run.inputs.side, size).model_copy(update={"taps": taps})
+    return Trunk(run, run.new_model(origin, description, 0))
+
+
+def _probe(trunk: Trunk) -> tuple[str, Record]:
+    run, embeddings = trunk.run, trunk.labelled
+
+    def work(folder: str) -> Record:
+        probes = fit_probes(embeddings, true_classes(run), len(run.inputs.classes), trunk.taps)
+        trunk.store_head(folder, probes[0].head, held_out=probes[0].held_out)
+        # With a stream to estimate their covariance from, more taps do better than the last alone.
+        wide = next(probe.choice for probe in probes if probe.choice != "last")
+        return {"images": len(embeddings), "loss": probes[0].loss, "taps": probes[0].choice, "taps_for_stream": wide}
+
+    stage = run.here("baseline/probe", ["probe", trunk.embedding("", run.inputs.labeled).key], work)
+    return stage.key, stage.record() or {}
