@@ -8,6 +8,7 @@ _HOMES = {
     "predict": "sst_ray.api.predict",
     "evaluate": "sst_ray.api.predict",
     "load": "sst_ray.api.model",
+    "check": "sst_ray.api.check",
     "read_image": "sst_ray.data.decode",
     "InputError": "sst_ray.errors",
     "RunError": "sst_ray.errors",

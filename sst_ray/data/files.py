@@ -1,38 +1,77 @@
 """Which files a SRC names."""
 
+import contextlib
 import glob
+import itertools
 import os
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from sst_ray import storage
+from sst_ray.data.names import is_litter, safe_key
+from sst_ray.data.ranges import is_transient, retried
 from sst_ray.data.rows import File
 from sst_ray.errors import InputError
 
-
-def is_litter(name: str) -> bool:
-    """Whether a path below a source was left by an editor or an operating system."""
-    return any(part.startswith(".") or part == "__MACOSX" for part in name.split("/") if part not in (".", ".."))
+_WEB = ("http:", "https:")
 
 
 def find_files(source: str) -> list[File]:
     """The files of a path, URL, glob or brace range, in the order of their names."""
-    try:
-        roots = [source] if storage.exists(source) else _expand(source)
+    with reading(source):
+        roots = [source] if retried(lambda: storage.exists(source)) else _expand(source)
         found = {url: (size, stamp) for root in roots for url, size, stamp in _walk(root)}
-        base = _base(source, roots)
-    except OSError as error:
-        raise InputError(f"{source} cannot be read: {error}. Check the address and your access to it.") from error
-    files = (File(url, url[len(base) :].lstrip("/"), size, stamp) for url, (size, stamp) in sorted(found.items()))
-    return [file for file in files if not is_litter(file.name)]
+        base = source.rpartition("/")[0] if list(found) == [source] else _base(source, roots)
+    files = (File(url, _name_below(base, url), size, stamp) for url, (size, stamp) in sorted(found.items()))
+    return [file for file in files if file.url == source or not is_litter(file.name)]
+
+
+def look_up(urls: Iterable[str], base: str) -> list[File]:
+    """Those of the files that exist. A store is asked for a listing, not about each file."""
+    found, by_bucket = {}, defaultdict(set)
+    for url in urls:
+        if not storage.is_local(url):
+            by_bucket[tuple(url.split("/")[:3])].add(url)
+        elif os.path.isfile(url):
+            found[url] = _describe(url)
+    for (protocol, *_), wanted in by_bucket.items():
+        if protocol not in _WEB:  # a web server cannot be listed
+            folder = _shared_folder(min(wanted), max(wanted))
+            with reading(folder):
+                found |= {entry[0]: entry for entry in _walk(folder) if entry[0] in wanted}
+    return [File(url, _name_below(base, url), size, stamp) for url, size, stamp in sorted(found.values())]
+
+
+@contextlib.contextmanager
+def reading(location: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not (isinstance(error, OSError) or is_transient(error) or "Credential" in type(error).__name__):
+            raise
+        cause = str(error) or type(error).__name__
+        raise InputError(f"{location} cannot be read: {cause}. Check the address and your access to it.") from error
+
+
+def _name_below(base: str, url: str) -> str:
+    if url.startswith(_WEB):
+        url = url.partition("?")[0]
+    shared = base if url.startswith(f"{base}/") else _shared_folder(f"{base}/", url)
+    return safe_key(url[len(shared) :].lstrip("/"))
+
+
+def _shared_folder(first: str, second: str) -> str:
+    steps = zip(first.split("/")[:-1], second.split("/")[:-1], strict=False)
+    return "/".join(step for step, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], steps))
 
 
 def _expand(source: str) -> list[str]:
     try:
         patterns = list(braceexpand(source, escape=False))
-    except UnbalancedBracesError:
+    except ValueError:  # unbalanced braces are part of a name
         patterns = [source]
     roots = []
     for pattern in patterns:
@@ -49,8 +88,7 @@ def _expand(source: str) -> list[str]:
 def _base(source: str, roots: list[str]) -> str:
     """The folder that keys are relative to. For a pattern it must not depend on what matched."""
     if roots == [source]:
-        fs, path = storage.filesystem(source)
-        return source if fs.isdir(path) else source.rpartition("/")[0]
+        return source
     literal = min(source.find(mark) for mark in "*?[{" if mark in source)
     return source[:literal].rpartition("/")[0]
 
@@ -60,7 +98,11 @@ def _walk(root: str) -> Iterator[tuple[str, int, str]]:
         yield from _walk_local(root, ())
         return
     fs, path = storage.filesystem(root)
-    for name, info in fs.find(path, detail=True).items():
+    if root.startswith(_WEB):
+        info = retried(lambda: fs.info(path))
+        yield root, info["size"] or len(retried(lambda: fs.cat_file(path))), _stamp(info)
+        return
+    for name, info in retried(lambda: fs.find(path, detail=True)).items():
         if info["type"] == "file" and not name.endswith("/"):
             yield fs.unstrip_protocol(name), info["size"], _stamp(info)
 
@@ -68,12 +110,19 @@ def _walk(root: str) -> Iterator[tuple[str, int, str]]:
 def _walk_local(path: str, parents: tuple[str, ...]) -> Iterator[tuple[str, int, str]]:
     """fsspec's own walk does not follow links to folders, and is several times slower."""
     if not os.path.isdir(path):
-        status = os.stat(path) if os.path.exists(path) else os.lstat(path)  # a broken link is listed, then skipped
-        yield path, status.st_size, f"{status.st_size}-{status.st_mtime_ns}"
+        yield _describe(path)
     elif (real := os.path.realpath(path)) not in parents:
-        for name in os.listdir(path):
-            if not is_litter(name):
-                yield from _walk_local(os.path.join(path, name), (*parents, real))
+        for entry in list(os.scandir(path)):
+            if not is_litter(entry.name):
+                yield from _walk_local(entry.path, (*parents, real)) if entry.is_dir() else [_describe(entry.path)]
+
+
+def _describe(path: str) -> tuple[str, int, str]:
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        status = os.lstat(path)  # a broken link is listed, then skipped
+    return path, status.st_size, f"{status.st_size}-{status.st_mtime_ns}"
 
 
 def _stamp(info: dict[str, Any]) -> str:

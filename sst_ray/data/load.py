@@ -1,13 +1,18 @@
 """Rows to a batch of pixels."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from sst_ray.data.decode import decode, to_square
+from sst_ray.data.decode import decode_square, measure
 from sst_ray.data.fetch import fetch
-from sst_ray.errors import InputError, UnreadableImage
+from sst_ray.data.options import ReadOptions, from_decoding
+from sst_ray.data.rows import refuse_mostly_unreadable, skipped_rows, values
+from sst_ray.errors import UnreadableImage
+
+_T = TypeVar("_T")
 
 
 class Loaded(NamedTuple):
@@ -16,32 +21,30 @@ class Loaded(NamedTuple):
 
 
 def load(rows: pa.Table, size: int) -> Loaded:
-    pixels = np.zeros((len(rows), size, size, 3), np.uint8)
-    causes = {}
+    loaded = Loaded(np.zeros((len(rows), size, size, 3), np.uint8), {})
+    for at, pixels in read_each(rows, lambda content, options: decode_square(content, size, options), loaded.causes):
+        loaded.pixels[at] = pixels
+    return loaded
+
+
+def read_each(
+    rows: pa.Table, read: Callable[[bytes, ReadOptions], _T], causes: dict[int, str]
+) -> Iterator[tuple[int, _T]]:
+    """Each readable row's number, with what `read` makes of its bytes. The others are entered in `causes`."""
+    decodings = values(rows["decoding"])
     for at, content in fetch(rows):
         try:
             if isinstance(content, UnreadableImage):
                 raise content
-            pixels[at] = to_square(decode(content, size), size)
+            yield at, read(content, from_decoding(decodings[at]))
         except UnreadableImage as error:
             causes[at] = str(error)
-    return Loaded(pixels, causes)
 
 
 def typical_side(rows: pa.Table, sample: int = 32) -> int:
     """The median short side of a sample. Refuses a source whose sample is mostly unreadable."""
     chosen = rows.take(np.unique(np.linspace(0, len(rows) - 1, sample).astype(int)))
-    sides, failures = [], []
-    for at, content in fetch(chosen):
-        try:
-            if isinstance(content, UnreadableImage):
-                raise content
-            sides.append(min(decode(content).size))
-        except UnreadableImage as error:
-            failures.append(f"{chosen['key'][at]}: {error}")
-    if len(failures) > len(sides):
-        raise InputError(
-            f"{rows['source'][0]} is mostly unreadable ({len(failures)} of {len(chosen)} images tried), "
-            f"for example {failures[0]}. Mend or remove those files."
-        )
+    causes: dict[int, str] = {}
+    sides = [min(size) for _, size in read_each(chosen, measure, causes)]
+    refuse_mostly_unreadable(len(sides), skipped_rows(chosen, causes))
     return int(np.median(sides))

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
+
+from sst_ray.errors import InputError
 
 _REPEATED = pa.dictionary(pa.int32(), pa.string())
 SCHEMA = pa.schema(
@@ -21,6 +23,9 @@ SCHEMA = pa.schema(
         "size": pa.int64(),
         "block": pa.int32(),  # images of one block of a file can only be read together; -1 if each is read alone
         "stamp": _REPEATED,  # changes when the file is edited
+        "unpack": _REPEATED,  # how to get from a compressed file to the bytes that `offset` counts; else null
+        "part": _REPEATED,  # train, val, test or unlabeled, in a source that is divided; else null
+        "decoding": _REPEATED,  # ReadOptions.decoding()
     }
 )
 
@@ -43,18 +48,42 @@ class Listing:
     layout: str
     rows: pa.Table
     skipped: list[Skipped] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # what the user should be told about how the source was read
+    doubts: list[str] = field(default_factory=list)  # why the labels cannot be trusted; errors where they are needed
 
 
 def make_rows(keys: Sequence[str], **columns: object) -> pa.Table:
     """Rows from lists or arrays; a string, a number or a column left out is the same for all."""
     given = {"key": keys, "block": -1, "offset": 0, **columns}
-    arrays = []
-    for column in SCHEMA:
-        values = given.get(column.name)
-        if values is None or isinstance(values, str | int):
-            values = [values] * len(keys)
-        arrays.append(pa.array(values, column.type))
+    arrays = [_array(given.get(column.name), column.type, len(keys)) for column in SCHEMA]
     return pa.Table.from_arrays(arrays, schema=SCHEMA)
+
+
+def with_columns(rows: pa.Table, **columns: object) -> pa.Table:
+    """Replaces columns, which are given as to `make_rows`."""
+    for name, given in columns.items():
+        column = SCHEMA.field(name)
+        rows = rows.set_column(rows.schema.get_field_index(name), column, _array(given, column.type, len(rows)))
+    return rows
+
+
+def _array(given: object, kind: pa.DataType, length: int) -> pa.Array:
+    if given is None:
+        return pa.nulls(length, kind)
+    if isinstance(given, str | int):
+        return pa.repeat(pa.scalar(given, kind), length)
+    return given.cast(kind) if isinstance(given, pa.Array | pa.ChunkedArray) else pa.array(given, kind)
+
+
+def values(column: pa.ChunkedArray) -> list[Any]:
+    """As `to_pylist`, which is many times slower on a dictionary column."""
+    return list((column.cast(pa.string()) if pa.types.is_dictionary(column.type) else column).to_pylist())
+
+
+def counts(column: pa.ChunkedArray) -> dict[str, int]:
+    """How often each value other than null occurs, in the order of the values."""
+    found = pc.value_counts(column.cast(pa.string()).drop_null())
+    return dict(sorted(zip(found.field("values").to_pylist(), found.field("counts").to_pylist(), strict=True)))
 
 
 def compact(rows: pa.Table) -> pa.Table:
@@ -73,9 +102,9 @@ def split(rows: pa.Table, size: int) -> list[pa.Table]:
 
 
 def fingerprint(rows: pa.Table) -> str:
-    """Changes when an image is added, removed, edited or relabelled, and not when its folder moves."""
+    """Changes when an image is added, removed, edited, relabelled or decoded otherwise; not when its folder moves."""
     state = xxhash.xxh3_64()
-    columns = rows.select(["key", "label", "stamp"])
+    columns = rows.select(["key", "label", "stamp", "decoding"])
     for batch in columns.to_batches(1 << 16):
         texts = (pc.fill_null(column.cast(pa.string()), "") for column in batch.columns)
         state.update("".join(pc.binary_join_element_wise(*texts, "", "\0").to_pylist()).encode())
@@ -84,3 +113,12 @@ def fingerprint(rows: pa.Table) -> str:
 
 def skipped_rows(rows: pa.Table, causes: dict[int, str]) -> list[Skipped]:
     return [Skipped(rows["source"][at].as_py(), rows["key"][at].as_py(), cause) for at, cause in causes.items()]
+
+
+def refuse_mostly_unreadable(usable: int, skipped: list[Skipped]) -> None:
+    if len(skipped) > usable:
+        source, key, cause = skipped[0]
+        raise InputError(
+            f"{source} is mostly unreadable ({len(skipped)} of {len(skipped) + usable} tried), "
+            f"for example {key}: {cause}. Mend or remove those files."
+        )

@@ -1,53 +1,44 @@
-"""Recognises a source's layout and lists its images."""
+"""Lists the images that a SRC gives to one flag of a command."""
 
-from concurrent.futures import ThreadPoolExecutor
-
-import pyarrow as pa
-
-from sst_ray import storage
-from sst_ray.data.files import find_files
+from sst_ray.data import parts
+from sst_ray.data.layout import survey
 from sst_ray.data.options import DEFAULTS, ReadOptions, Role
-from sst_ray.data.readers import loose, parquet, tar
-from sst_ray.data.rows import File, Listing, Skipped
+from sst_ray.data.readers import vision
+from sst_ray.data.rows import Listing, counts, with_columns
 from sst_ray.errors import InputError
 
-_SHARD_READERS = {"tar": tar.index, "parquet": parquet.index}
+_NEED_LABELS = ("labeled", "val", "test")
 
 
 def list_source(
     source: str, cache: str | None = None, options: ReadOptions = DEFAULTS, role: Role | None = None
 ) -> Listing:
-    """Every image of an absolute SRC. Shard indexes are kept in the folder `cache`, if one is given."""
-    files = find_files(source)
-    shards = [file for file in files if _ending(file) in _SHARD_READERS]
-    with ThreadPoolExecutor(1 if storage.is_local(source) else 16) as pool:
-        parts = list(pool.map(lambda file: _index_shard(source, file, cache), shards))
-    parts.append(loose.index(source, [file for file in files if loose.is_image(file.name)]))
-    skipped = [entry for part in parts for entry in part.skipped]
-    parts = [part for part in parts if len(part.rows)]
-    if not parts:
-        cause = f"{skipped[0].key}: {skipped[0].cause}" if skipped else f"it has {len(files)} files"
-        raise InputError(f"{source} holds no images ({cause}). Point to image files, tar shards or Parquet files.")
-    layout = " and ".join(sorted({part.layout for part in parts}))
-    return Listing(layout, pa.concat_tables(part.rows for part in parts).combine_chunks(), skipped)
+    """The images of an absolute SRC. Shard indexes are kept in the folder `cache`, if one is given.
 
-
-def own_split(source: str, role: Role, options: ReadOptions = DEFAULTS) -> bool:
-    """Whether a source holds a part of its own for this role."""
-    return any(file.name.startswith(f"{role}/") for file in find_files(source))
-
-
-def _ending(file: File) -> str:
-    return file.name.rpartition(".")[2].lower()
-
-
-def _index_shard(source: str, file: File, cache: str | None) -> Listing:
-    kept = f"{cache}/{storage.digest([source, file])}"
-    if cache and (notes := storage.read_json(f"{kept}.json")):
-        skipped = [Skipped(*entry) for entry in notes["skipped"]]
-        return Listing(notes["layout"], storage.read_table(f"{kept}.parquet"), skipped)
-    listing = _SHARD_READERS[_ending(file)](source, file)
-    if cache:
-        storage.write_table(f"{kept}.parquet", listing.rows)
-        storage.write_json(f"{kept}.json", {"layout": listing.layout, "skipped": listing.skipped})
+    Of a source that is divided, a role gets its own part and None gets all. For a role that needs labels, doubt about
+    them is an error; for the others it leaves the rows without labels.
+    """
+    if source.startswith(vision.PREFIX):
+        listing = vision.index(source, role)
+        listing.rows = with_columns(listing.rows, decoding=options.decoding())
+    else:
+        location, split = parts.take_split(source)
+        listing = survey(source, location, cache, options, find_parts=split != "none")
+        parts.choose(source, listing, role, split)
+    if listing.doubts:
+        if role in _NEED_LABELS:
+            raise InputError(listing.doubts[0])
+        listing.rows = with_columns(listing.rows, label=None)
     return listing
+
+
+def own_split(source: str, role: Role, options: ReadOptions = DEFAULTS, cache: str | None = None) -> bool:
+    """Whether a source holds, beside its training images, a part of its own that serves this role."""
+    if source.startswith(vision.PREFIX):
+        return vision.has_split(source, role)
+    location, split = parts.take_split(source)
+    if split is not None:
+        return False
+    rows = survey(source, location, cache, options).rows
+    held, part = counts(rows["part"]), "train" if role == "labeled" else role
+    return "train" in held and part in held and (role == "unlabeled" or parts.is_scorable(rows, part))

@@ -1,70 +1,85 @@
-"""Tar shards: WebDataset, one tar per class, and tars of class folders."""
+"""The members of a plain tar. `tarfile` takes longer over a header than libjpeg does over a small image."""
 
-import json
-import tarfile
+import zlib
+from collections.abc import Iterator
+from typing import BinaryIO
 
-from sst_ray import storage
-from sst_ray.data.files import is_litter
-from sst_ray.data.readers.loose import is_image, labels_from_folders
-from sst_ray.data.rows import File, Listing, Skipped, make_rows
+from sst_ray.data.readers.member import Damaged, Member
 
-_SIDECAR_BYTES = 1 << 20
+_BLOCK = 512
+_EMPTY = bytes(_BLOCK)
+_MOST_HEADER_BYTES = 1 << 20
+_FILES, _HARD_LINK, _UNREADABLE = b"0\x007", b"1", {b"2": "a symbolic link", b"S": "a sparse file"}
+_LONG_FIELDS, _PAX = {b"L": b"path", b"K": b"linkpath"}, b"x"
 
 
-def index(source: str, file: File) -> Listing:
-    images: dict[str, tarfile.TarInfo] = {}
-    sidecars: dict[str, str] = {}
-    skipped = []
-    fs, path = storage.filesystem(file.url)
-    with fs.open(path) as stream:
-        end = 0
+def members(stream: BinaryIO, length: int) -> Iterator[Member]:
+    """Goes on past an end marker, as tars that were joined with `cat` have one in the middle."""
+    position, is_ended = 0, False
+    extended: dict[bytes, bytes] = {}
+    ranges: dict[bytes, tuple[int, int]] = {}
+    while position < length:
+        stream.seek(position)
+        header = stream.read(_BLOCK)
+        if is_ended := header == _EMPTY or (is_ended and not header.strip(b"\0")):
+            ahead = stream.read(1 << 16)
+            position += _BLOCK + (len(ahead) - len(ahead.lstrip(b"\0"))) // _BLOCK * _BLOCK
+            continue
+        start, kind = position + _BLOCK, header[156:157]
         try:
-            with tarfile.open(fileobj=stream, mode="r:", errors="replace") as archive:
-                for member in archive:
-                    if member.offset_data + member.size > file.size:
-                        break
-                    end = archive.offset
-                    name = member.name.removeprefix("./")
-                    if not member.isfile() or is_litter(name):
-                        continue
-                    if is_image(name):
-                        images[name if name not in images else f"{name}#{member.offset}"] = member
-                    elif name.endswith((".cls", ".json")) and member.size <= _SIDECAR_BYTES:
-                        stream.seek(member.offset_data)
-                        if label := _sidecar_label(name, stream.read(member.size)):
-                            stem, _, ending = name.rpartition(".")
-                            if ending == "cls" or stem not in sidecars:
-                                sidecars[stem] = label
-        except tarfile.TarError:
-            pass  # reported below, as is the damage that tarfile passes over in silence
-        stream.seek(end)
-        if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-            cause = f"the shard is truncated or damaged after {len(images)} images, at byte {end} of {file.size}"
-            skipped.append(Skipped(source, file.name, cause))
-
-    names = list(images)
-    if sidecars:
-        layout, labels = "WebDataset shards", [sidecars.get(name.rpartition(".")[0]) for name in names]
-    else:
-        own = file.name.rpartition("/")[2].rpartition(".")[0]
-        layout, labels = "tar shards", [label or own for label in labels_from_folders(names)]
-    rows = make_rows(
-        [f"{file.name}/{name}" for name in names],
-        source=source,
-        label=labels,
-        container="tar",
-        file=file.url,
-        offset=[member.offset_data for member in images.values()],
-        size=[member.size for member in images.values()],
-        stamp=file.stamp,
-    )
-    return Listing(layout, rows, skipped)
+            size = int(extended[b"size"]) if b"size" in extended else _number(header[124:136])
+            if len(header) < _BLOCK or _number(header[148:156]) != _checksum(header) or not 0 <= size <= length - start:
+                break
+            if kind in _LONG_FIELDS or kind == _PAX:
+                if size > _MOST_HEADER_BYTES:
+                    break
+                body = stream.read(size)
+                extended |= _pax_fields(body) if kind == _PAX else {_LONG_FIELDS[kind]: body.rstrip(b"\0")}
+                position = start + size + -size % _BLOCK
+                continue
+        except ValueError:
+            break
+        path = extended.get(b"path") or _path(header)
+        name = path.decode(errors="replace")
+        if kind in _FILES:
+            ranges[path] = start, size
+            yield Member(name, start, size)
+        elif kind == _HARD_LINK and (target := ranges.get(extended.get(b"linkpath") or _text(header[157:257]))):
+            yield Member(name, *target)
+        elif kind in _UNREADABLE or kind == _HARD_LINK:
+            yield Member(name, start, 0, flaw=f"it is {_UNREADABLE.get(kind, 'a broken link')} in the archive")
+        extended = {}
+        position = start + size + -size % _BLOCK
+    if not is_ended:
+        raise Damaged(f"at byte {position} of {length}")
 
 
-def _sidecar_label(name: str, content: bytes) -> str | None:
-    if name.endswith(".cls"):
-        return content.decode(errors="replace").strip()
-    try:
-        return str(json.loads(content)["label"])
-    except (ValueError, KeyError, TypeError):
-        return None
+def _text(field: bytes) -> bytes:
+    return field.partition(b"\0")[0]
+
+
+def _path(header: bytes) -> bytes:
+    if header[345] and header[257:263] == b"ustar\0":
+        return _text(header[345:500]) + b"/" + _text(header[:100])
+    return _text(header[:100])
+
+
+def _number(field: bytes) -> int:
+    return int.from_bytes(field[1:]) if field[:1] == b"\x80" else int(field.strip(b" \0") or b"0", 8)
+
+
+def _checksum(header: bytes) -> int:
+    """The sum of the bytes, with spaces for the field itself. Over half a block, Adler's sum cannot wrap."""
+    halves = (zlib.adler32(header[:256], 0) & 0xFFFF) + (zlib.adler32(header[256:], 0) & 0xFFFF)
+    return halves - sum(header[148:156]) + 8 * ord(" ")
+
+
+def _pax_fields(body: bytes) -> dict[bytes, bytes]:
+    """Each record is "<its length> <name>=<value>\\n"."""
+    fields, start = {}, 0
+    while start < len(body) and body[start]:
+        space = body.index(b" ", start)
+        end = start + int(body[start:space])
+        name, value = body[space + 1 : max(end - 1, 0)].split(b"=", 1)
+        fields[name], start = value, end
+    return fields

@@ -1,0 +1,136 @@
+"""Says what a source holds, before any time is spent on training with it."""
+
+import os
+import time
+from collections import Counter, defaultdict
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pydantic
+import xxhash
+
+from sst_ray import storage
+from sst_ray.data.decode import measure
+from sst_ray.data.load import read_each
+from sst_ray.data.names import some
+from sst_ray.data.options import ReadOptions
+from sst_ray.data.parts import part_of
+from sst_ray.data.readers.lists import CONFLICT
+from sst_ray.data.rows import counts, refuse_mostly_unreadable, skipped_rows
+from sst_ray.data.source import list_source
+from sst_ray.errors import InputError
+
+_PIECE_ROWS = 128
+_SHOWN = 10
+
+
+def check(source: str | os.PathLike[str], seconds: float | None = 20, **options: Any) -> dict[str, Any]:
+    """Lists a source and decodes its images for at most `seconds` (None: all of them). Options are those of `data.*`.
+
+    `images` counts those not found unreadable. Sizes and duplicates are of the `examined` ones.
+    """
+    source = storage.absolute(source)
+    listing = list_source(source, options=_read_options(options))
+    rows = listing.rows
+    sizes, copies, causes = _examine(rows, seconds)
+    unreadable = skipped_rows(rows, dict(sorted(causes.items())))
+    refuse_mostly_unreadable(sizes.total(), unreadable)
+    is_usable = np.ones(len(rows), bool)
+    is_usable[list(causes)] = False
+    usable = rows.filter(is_usable)
+    groups = [rows.select(["key", "label", "part"]).take(group).to_pydict() for group in copies]
+    conflicts = [{"keys": g["key"], "labels": g["label"]} for g in groups if len(set(g["label"]) - {None}) > 1]
+    conflicts += [
+        {"keys": [entry.key], "labels": entry.cause.removeprefix(f"{CONFLICT}: ").split(", ")}
+        for entry in listing.skipped
+        if entry.cause.startswith(CONFLICT)
+    ]
+    return {
+        "source": source,
+        "layout": listing.layout,
+        "images": len(usable),
+        "examined": sizes.total(),
+        "classes": counts(usable["label"]),
+        "unlabeled": usable["label"].null_count,
+        "parts": counts(part_of(usable)) if usable["part"].null_count < len(usable) else {},
+        "sizes": _summarize(sizes),
+        "skipped": [entry._asdict() for entry in listing.skipped + unreadable],
+        "duplicates": [group["key"] for group in groups],
+        "conflicts": conflicts,
+        "leaks": [group["key"] for group in groups if len(set(group["part"])) > 1],
+        "notes": listing.doubts + listing.notes,
+    }
+
+
+def describe(result: dict[str, Any]) -> str:
+    """The result of `check` as text for a terminal."""
+    sizes, classes = result["sizes"], result["classes"]
+    facts = {
+        "Source": result["source"],
+        "Layout": result["layout"],
+        "Images": f"{result['images']:,}",
+        "Parts": _tally(result["parts"]),
+        "Classes": f"{len(classes):,}: {_tally(classes)}" if classes else "none",
+        "No label": f"{result['unlabeled']:,}" if classes and result["unlabeled"] else "",
+        "Sizes": _tally(sizes["commonest"]),
+        "Short side": "{min} to {max} px, median {median}".format(**sizes["short_side"]),
+    }
+    if result["examined"] < result["images"]:
+        facts["Images"] += f", of which a sample of {result['examined']:,} was decoded"
+    lines = [f"{name:<11} {fact}" for name, fact in facts.items() if fact]
+    findings = {
+        "Skipped": [f"{entry['key']}: {entry['cause']}" for entry in result["skipped"]],
+        "Duplicates": [some(keys) for keys in result["duplicates"]],
+        "Conflicts": [f"{some(c['keys'])}: {some(map(str, c['labels']))}" for c in result["conflicts"]],
+        "Leaks": [f"{some(keys)}: the same file in several parts" for keys in result["leaks"]],
+    }
+    for name, entries in findings.items():
+        lines.append(f"{name:<11} {len(entries):,}")
+        lines += [f"  {entry}" for entry in entries[:_SHOWN]]
+        if len(entries) > _SHOWN:
+            lines.append(f"  and {len(entries) - _SHOWN:,} more, which --json lists")
+    return "\n".join(lines + result["notes"])
+
+
+def _read_options(options: dict[str, Any]) -> ReadOptions:
+    try:
+        return ReadOptions(**options)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        name = ".".join(["data", *map(str, first["loc"][:1])])
+        raise InputError(f"{name}: {first['msg']}. The settings are {', '.join(ReadOptions.model_fields)}.") from error
+
+
+def _examine(rows: pa.Table, seconds: float | None) -> tuple[Counter[tuple[int, int]], list[list[int]], dict[int, str]]:
+    """The sizes, the groups of rows with the same bytes, and why each unreadable row is so."""
+    sizes: Counter[tuple[int, int]] = Counter()
+    by_content = defaultdict(list)
+    causes: dict[int, str] = {}
+    began = time.monotonic()
+    # In a random order, so that a check that runs out of time has seen every region of the source.
+    for start in np.random.default_rng(0).permutation(range(0, len(rows), _PIECE_ROWS)).tolist():
+        failed: dict[int, str] = {}
+        for at, (size, digest) in read_each(rows.slice(start, _PIECE_ROWS), _size_and_digest, failed):
+            sizes[size] += 1
+            by_content[digest].append(start + at)
+        causes |= {start + at: cause for at, cause in failed.items()}
+        if seconds is not None and time.monotonic() - began > seconds:
+            break
+    return sizes, sorted(sorted(group) for group in by_content.values() if len(group) > 1), causes
+
+
+def _size_and_digest(content: bytes, options: ReadOptions) -> tuple[tuple[int, int], int]:
+    return measure(content, options), xxhash.xxh3_128_intdigest(content)
+
+
+def _summarize(sizes: Counter[tuple[int, int]]) -> dict[str, Any]:
+    sides = np.repeat([min(size) for size in sizes], list(sizes.values()))
+    return {
+        "commonest": {f"{width}x{height}": count for (width, height), count in sizes.most_common(5)},
+        "short_side": {"min": int(sides.min()), "median": int(np.median(sides)), "max": int(sides.max())},
+    }
+
+
+def _tally(tallies: dict[str, int]) -> str:
+    return some((f"{name} ({count:,})" for name, count in tallies.items()), 20)

@@ -1,0 +1,82 @@
+"""What a file's name says about it, and how names become keys."""
+
+import re
+from collections.abc import Iterable
+
+IMAGE_ENDINGS = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff"),
+    *(".bmp", ".gif", ".avif", ".heic", ".heif", ".hif", ".jp2", ".ppm", ".pgm", ".pbm"),
+)
+ARCHIVE_ENDINGS = (".tar", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+LIST_ENDINGS = (".csv", ".tsv", ".jsonl", ".ndjson")
+_UNSUPPORTED_ENDINGS = (
+    *(".dcm", ".nii", ".nii.gz", ".svs", ".czi", ".nd2", ".jxl", ".exr", ".svg", ".psd"),
+    *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".7z", ".rar", ".zst", ".tfrecord", ".arrow"),
+)
+_LITTER = re.compile(r"(?:^|/)(?:\.(?!\.?(?:/|$))|(?:__MACOSX|@eaDir|_temporary|_SUCCESS|Thumbs\.db)(?:/|$))")
+# Other text files are captions, boxes and read-mes, of which there may be one for each image.
+_TEXT_LIST = re.compile(
+    r"(?:^|/)(?:(?:train(?:ing)?|val(?:id|idation)?|test(?:ing)?|labels?|annotations?|images|list|split)[-_ ]?)+\.txt$"
+)
+
+
+def is_litter(name: str) -> bool:
+    """Whether a path below a source was left by an editor, an operating system or a job that wrote the data."""
+    return _LITTER.search(name) is not None
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_ENDINGS)
+
+
+def is_archive(name: str) -> bool:
+    return name.lower().endswith(ARCHIVE_ENDINGS)
+
+
+def is_parquet(name: str) -> bool:
+    return name.lower().endswith((".parquet", ".pq"))
+
+
+def is_shard(name: str) -> bool:
+    return is_archive(name) or is_parquet(name)
+
+
+def is_document(name: str) -> bool:
+    """Whether a file may say something about the images around it."""
+    lower = name.lower()
+    return lower.endswith((*LIST_ENDINGS, "_info.json")) or _TEXT_LIST.search(lower) is not None
+
+
+def is_unsupported(name: str) -> bool:
+    """Whether a file holds images in a form that is not read, so that leaving it out must be reported."""
+    return name.lower().endswith(_UNSUPPORTED_ENDINGS)
+
+
+def without_ending(name: str) -> str:
+    return re.sub(r"(?i)(\.tar)?\.[a-z0-9]+$", "", name)
+
+
+def safe_key(name: str) -> str:
+    """A relative path that stays inside any folder that it is joined to."""
+    if name[:1] not in "./" and "/." not in name and "\\" not in name and "//" not in name:
+        return name
+    return "/".join(step for step in re.split(r"[/\\]", name) if step not in ("", ".", ".."))
+
+
+def distinct(keys: Iterable[str]) -> list[str]:
+    """Numbers the repeats of a key: a.jpg, a#2.jpg."""
+    found: dict[str, int] = {}
+    for key in keys:
+        numbered = key
+        while numbered in found:
+            found[key] += 1
+            stem = without_ending(key)
+            numbered = f"{stem}#{found[key]}{key[len(stem) :]}"
+        found[numbered] = 1
+    return list(found)
+
+
+def some(names: Iterable[str], most: int = 8) -> str:
+    """The first few names, for a message."""
+    listed = list(names)
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")

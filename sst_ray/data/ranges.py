@@ -1,0 +1,74 @@
+"""Reads byte ranges of local and remote files. A remote read that times out is tried again."""
+
+import io
+import os
+import time
+from collections.abc import Callable
+from typing import Any, BinaryIO, TypeVar
+
+from sst_ray import storage
+
+GONE = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
+PAUSES = (0.2, 1.0, 4.0, 10.0)  # seconds before each further try
+_T = TypeVar("_T")
+
+
+def retried(request: Callable[[], _T]) -> _T:
+    for pause in PAUSES:
+        try:
+            return request()
+        except Exception as error:
+            if not is_transient(error):
+                raise
+        time.sleep(pause)
+    return request()
+
+
+def is_transient(error: BaseException) -> bool:
+    """Each store's client has its own classes of errors, which share only the words in their names."""
+    words = ("Timeout", "Connection", "Disconnected", "Payload", "IncompleteRead")
+    return any(word in kind.__name__ for kind in type(error).__mro__ for word in words)
+
+
+def read_range(url: str, start: int, end: int) -> bytes:
+    if storage.is_local(url):
+        with open(url, "rb", buffering=0) as file:
+            return os.pread(file.fileno(), end - start, start)
+    fs, path = storage.filesystem(url)
+    return within(retried(lambda: fs.cat_file(path, start, end)), start, end)
+
+
+def within(answer: bytes, start: int, end: int) -> bytes:
+    """A plain web server answers a request for a range with the whole file."""
+    return answer[start:end] if len(answer) > end - start else answer
+
+
+def open_range(url: str, start: int, size: int, sequential: bool = True) -> BinaryIO:
+    """A range as a file of its own. A remote one that is read from end to end is fetched in large blocks."""
+    return io.BufferedReader(
+        _Range(url, start, size), 16 << 20 if sequential and not storage.is_local(url) else 1 << 16
+    )
+
+
+class _Range(io.RawIOBase):
+    def __init__(self, url: str, start: int, size: int) -> None:
+        self._url, self._start, self._size, self._position = url, start, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        end = min(self._position + len(buffer), self._size)
+        if end <= self._position:
+            return 0
+        data = read_range(self._url, self._start + self._position, self._start + end)
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)

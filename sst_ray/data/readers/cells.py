@@ -1,0 +1,91 @@
+"""The cells of a list, whether it is delimited text, JSON Lines or Parquet."""
+
+import csv
+import io
+import json
+from collections import Counter
+from itertools import islice
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sst_ray.data.names import is_image, is_parquet
+from sst_ray.errors import InputError
+
+_DELIMITERS = "\t;,|"
+_SAMPLE_LINES = 200
+
+
+class Line(NamedTuple):
+    number: int
+    cells: list[str]
+
+    def cell(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
+
+
+def read_lines(name: str, content: bytes) -> list[Line]:
+    """The lines that are not empty, with no stray spaces. The field names of records come first, as a header."""
+    if is_parquet(name):
+        lines = _from_records(list(enumerate(pq.read_table(pa.BufferReader(content)).to_pylist(), 1)))
+    elif name.lower().endswith((".jsonl", ".ndjson")):
+        lines = _from_records(_json_records(name, _text(name, content)))
+    else:
+        lines = _delimited(name, _text(name, content))
+    tidy = (Line(number, [cell.replace("\xa0", " ").strip() for cell in cells]) for number, cells in lines)
+    return [line for line in tidy if any(line.cells)]
+
+
+def _text(name: str, content: bytes) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f'{name} is not UTF-8 text (at byte {error.start}). Save it as "CSV UTF-8".') from error
+
+
+def _delimited(name: str, text: str) -> list[Line]:
+    sample = list(islice(filter(str.strip, io.StringIO(text, newline=None)), _SAMPLE_LINES))
+    reader = None
+    try:
+        agreeing = {delimiter: _lines_of_one_width(sample, delimiter) for delimiter in _DELIMITERS}
+        delimiter = max(agreeing, key=agreeing.__getitem__)
+        if name.lower().endswith(".txt") and 2 * agreeing[delimiter] <= len(sample):
+            return [Line(number, _at_last_space(line)) for number, line in enumerate(text.splitlines(), 1)]
+        reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=True)
+        return [Line(reader.line_num, cells) for cells in reader]
+    except csv.Error as error:
+        where = f"{name}, line {reader.line_num}" if reader else name
+        raise InputError(f"{where}: {error}. Check the quotation marks there and above.") from error
+
+
+def _lines_of_one_width(sample: list[str], delimiter: str) -> int:
+    widths = Counter(len(cells) for cells in csv.reader(sample, delimiter=delimiter, skipinitialspace=True))
+    return max((count for width, count in widths.items() if width > 1), default=0)
+
+
+def _at_last_space(line: str) -> list[str]:
+    """`some path.jpg 3`, as Caffe and its heirs write lists."""
+    return [line] if is_image(line.strip()) else line.rsplit(None, 1)
+
+
+def _json_records(name: str, text: str) -> list[tuple[int, dict[str, Any]]]:
+    records = []
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+        if line.strip():
+            try:
+                records.append((number, dict(json.loads(line).items())))
+            except (ValueError, AttributeError, RecursionError) as error:
+                raise InputError(f"{name}, line {number} is not a JSON object. Give one object a line.") from error
+    return records
+
+
+def _from_records(records: list[tuple[int, dict[str, Any]]]) -> list[Line]:
+    fields = list(dict.fromkeys(field for _, record in records for field in record))
+    return [Line(0, fields), *(Line(number, [_cell(record.get(f)) for f in fields]) for number, record in records)]
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    return "" if value is None else str(value)
