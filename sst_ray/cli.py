@@ -64,11 +64,27 @@ def _eval(set: list[str], as_json: bool, **options: Any) -> None:
     print(json.dumps(result) if as_json else f"Accuracy {accuracy(result)} on {result['images']:,} images")
 
 
+def _check(source: str, set: list[str], as_json: bool, whole: bool) -> None:
+    from sst_ray.api.check import check, describe
+    from sst_ray.config.resolve import read_options
+
+    result = check(source, **read_options(set).model_dump(exclude_unset=True), **({"seconds": None} if whole else {}))
+    print(json.dumps(result) if as_json else describe(result))
+
+
+def _export(**options: Any) -> None:
+    from sst_ray.api.export import export
+
+    print(export(**options))
+
+
 def _list_skipped(skipped: list[dict[str, str]]) -> None:
     for entry in skipped[:_SKIPPED_SHOWN]:
         print(f"skipped {entry['key']}: {entry['cause']}", file=sys.stderr)
     if len(skipped) > _SKIPPED_SHOWN:
-        print(f"and {len(skipped) - _SKIPPED_SHOWN:,} more; `sst-ray check` lists them all", file=sys.stderr)
+        print(
+            f"and {len(skipped) - _SKIPPED_SHOWN:,} more; `sst-ray check --all --json` lists them all", file=sys.stderr
+        )
 
 
 def _positive(text: str) -> int:
@@ -132,4 +148,15 @@ def _parser() -> argparse.ArgumentParser:
     add = command("eval", _eval, "Score a model on labelled images.")
     add_model_and_source(add)
     add("--json", dest="as_json", action="store_true")
+
+    add = command("check", _check, "Say what a source holds, and what is wrong with it.")
+    add("source", metavar="SRC", help="a path, URL, glob or brace range")
+    add("--all", dest="whole", action="store_true", help="decode every image, however long that takes")
+    add("--json", dest="as_json", action="store_true")
+    add_set(add)
+
+    add = command("export", _export, "Write a model as one file that needs no sst-ray.")
+    add("model", metavar="MODEL", help="a run folder, or the model/ folder in one")
+    add("--format", required=True, choices=["onnx", "timm"])
+    add("--out", required=True, metavar="FILE", help="a .onnx or .safetensors file")
     return parser

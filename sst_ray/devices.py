@@ -1,7 +1,10 @@
 """What this process computes on, and in which precision."""
 
 import ctypes
+import os
 import platform
+import sys
+from collections.abc import Callable
 from typing import Literal
 
 import torch
@@ -25,6 +28,17 @@ def compute_dtype(device: torch.device, precision: Precision = "auto") -> torch.
     if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
         return torch.bfloat16
     return torch.float32
+
+
+def core_claimer(threads: int) -> Callable[[], None]:
+    """What each of a pool's threads calls to get a core of its own, if there is exactly one thread per core.
+
+    Left alone, the scheduler can keep two busy threads on one core while another is idle.
+    """
+    if sys.platform != "linux" or len(os.sched_getaffinity(0)) != threads:
+        return lambda: None
+    cores = list(os.sched_getaffinity(0))
+    return lambda: os.sched_setaffinity(0, {cores.pop()})
 
 
 def keep_freed_memory() -> None:

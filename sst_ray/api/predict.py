@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sst_ray import storage
-from sst_ray.data.options import ReadOptions
-from sst_ray.data.rows import Skipped
+from sst_ray.data.options import ReadOptions, Role, from_decoding
+from sst_ray.data.rows import Listing, Skipped, refuse_mostly_unreadable
 from sst_ray.data.source import list_source
 from sst_ray.errors import InputError
 from sst_ray.models.store import find_model, load_description
@@ -21,7 +21,7 @@ from sst_ray.reporting.progress import Display
 from sst_ray.reporting.tables import csv_bytes
 from sst_ray.runtime.base import Piece
 from sst_ray.runtime.start import open_runtime
-from sst_ray.stages.predict import Outputs, Predictor, pieces_of, readable, refuse_if_mostly_skipped
+from sst_ray.stages.predict import Outputs, Predictor, pieces_of, readable
 from sst_ray.tasks.metrics import classification_metrics
 from sst_ray.tasks.targets import class_numbers
 
@@ -43,9 +43,11 @@ def predict(
     folder, target = find_model(model), storage.absolute(out)
     if not target.lower().endswith((".csv", ".parquet")):
         if os.path.splitext(target)[1] and not storage.names_in(target):
-            raise InputError(f"--out {target} has an ending that is not .csv or .parquet. Use one of those, or a folder.")
+            raise InputError(
+                f"--out {target} has an ending that is not .csv or .parquet. Use one of those, or a folder."
+            )
         target += "/predictions.csv"
-    listing = list_source(storage.absolute(source), None, data or ReadOptions())
+    listing = _list(folder, storage.absolute(source), data, None)
     if target in pc.unique(listing.rows["file"]).cast(pa.string()).to_pylist() or target == storage.absolute(source):
         raise InputError(f"--out {target} is part of the source, and would be replaced. Name another file.")
     table, skipped = _run(folder, listing.rows, workers, address)
@@ -67,7 +69,7 @@ def evaluate(
     """The model's accuracy on a labelled source. Classes are matched by name."""
     folder, url = find_model(model), storage.absolute(source)
     classes = load_description(folder).classes
-    listing = list_source(url, None, data or ReadOptions(), "test")
+    listing = _list(folder, url, data, "test")
     rows = with_labels(listing.rows, url, "The source", listing.skipped)
     refuse_unknown_classes(rows, classes, "The source")
     table, skipped = _run(folder, rows, workers, address)
@@ -77,6 +79,17 @@ def evaluate(
     return {**figures, "skipped": _as_dicts(listing.skipped + skipped)}
 
 
+def _list(folder: str, source: str, data: ReadOptions | None, role: Role | None) -> Listing:
+    """Images are decoded as they were in training, unless `data` says otherwise."""
+    changes = data.model_dump(exclude_unset=True) if data else {}
+    listing = list_source(
+        source, None, from_decoding(load_description(folder).decoding).model_copy(update=changes), role
+    )
+    for note in listing.notes:
+        Display().say(note)
+    return listing
+
+
 def _run(folder: str, rows: pa.Table, workers: int | None, address: str | None) -> tuple[pa.Table, list[Skipped]]:
     """Key, label and score in the order of the rows, with nulls for those that are unreadable."""
     parts, skipped = [], []
@@ -84,7 +97,7 @@ def _run(folder: str, rows: pa.Table, workers: int | None, address: str | None) 
         table, unreadable = readable(part)
         parts.append(table.select(["key", "label", "score"]))
         skipped += unreadable
-    refuse_if_mostly_skipped(skipped, len(rows))
+    refuse_mostly_unreadable(len(rows) - len(skipped), skipped)
     found = pa.concat_tables(parts)
     ordered = found.take(pc.index_in(rows["key"], found["key"].combine_chunks()))
     return ordered.set_column(0, "key", rows["key"].cast(pa.string())), skipped

@@ -10,6 +10,7 @@ from sst_ray import storage
 from sst_ray.config.resolve import as_yaml, resolve
 from sst_ray.config.train import TrainSettings
 from sst_ray.errors import InputError
+from sst_ray.reporting.words import duration
 
 
 def train(
@@ -45,9 +46,9 @@ def _check_out(settings: TrainSettings) -> None:
 
 def _carry_out(settings: TrainSettings, started: float) -> dict[str, Any]:
     # Imported late, so that a slip in the settings is reported before torch has loaded.
-    from sst_ray.recipes import auto, rounds
+    from sst_ray.recipes import auto, rounds, scratch
     from sst_ray.recipes.inputs import read_inputs
-    from sst_ray.recipes.plan import plan_phases, plan_url
+    from sst_ray.recipes.plan import plan_phases
     from sst_ray.recipes.run import Run
     from sst_ray.reporting.progress import Display
     from sst_ray.reporting.summary import Summary
@@ -62,25 +63,33 @@ def _carry_out(settings: TrainSettings, started: float) -> dict[str, Any]:
     except OSError as error:
         raise InputError(f"--out {out} cannot be written: {error}. Name a folder that you can write to.") from error
     unlabelled = sum(len(segment.rows) for segment in inputs.stream)
-    display.say(f"{len(inputs.labeled):,} labelled images in {len(inputs.classes):,} classes, {unlabelled:,} unlabelled")
+    display.say(
+        f"{len(inputs.labeled):,} labelled images in {len(inputs.classes):,} classes, {unlabelled:,} unlabelled"
+    )
     summary = Summary(out, started, settings.price)
     summary.skip(inputs.skipped)
-    phases = plan_phases(plan_url(settings, inputs), inputs.stream, settings.budget, started)
-    if settings.preset == "auto" and phases[-1].budget is None:
-        phases[-1].budget = 600
+    phases = plan_phases(settings, inputs, started)
+    if phases[-1].budget and not settings.budget:
+        display.say(f"No budget was given, so the plan is for {duration(phases[-1].budget)}. Set one with --time.")
 
     with contextlib.ExitStack() as resources:
 
         def start_runtime() -> Runtime:
-            opening = open_runtime(settings.inline, settings.address, settings.workers, out, settings.label_actors_per_gpu)
+            opening = open_runtime(
+                settings.inline, settings.address, settings.workers, out, settings.label_actors_per_gpu
+            )
             runtime = resources.enter_context(opening)
+            phases[-1].save()
             summary.devices = runtime.workers
             storage.write_bytes(f"{out}/config.yaml", as_yaml(settings).encode())
             return runtime
 
         run = Run(settings, inputs, summary, display, start_runtime, phases[0])
+        for note in dict.fromkeys(inputs.notes):
+            run.note(note)
         try:
-            (auto if settings.preset == "auto" else rounds).self_train(run, phases)
+            recipe = rounds if settings.preset != "auto" else scratch if settings.init == "scratch" else auto
+            recipe.self_train(run, phases)
         except BaseException as error:
             if "runtime" in vars(run):  # a command that was refused at the door leaves a finished run as it was
                 summary.write(status="interrupted" if isinstance(error, KeyboardInterrupt) else "failed")

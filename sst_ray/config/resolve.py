@@ -19,7 +19,9 @@ S = TypeVar("S", bound=Strict)
 _ROUND_KEYS = {"baseline_model", "supervised", "pretrain", "rounds", "pseudo_labels", "crop"}
 
 
-def resolve(flags: Mapping[str, Any], config: str | None, assignments: Iterable[str] | Mapping[str, Any]) -> TrainSettings:
+def resolve(
+    flags: Mapping[str, Any], config: str | None, assignments: Iterable[str] | Mapping[str, Any]
+) -> TrainSettings:
     given = merge(read_settings(config) if config else {}, {key: v for key, v in flags.items() if v is not None})
     pairs = assignments.items() if isinstance(assignments, Mapping) else map(_parse_assignment, assignments)
     for path, value in pairs:
@@ -107,7 +109,9 @@ def _assign(tree: Any, steps: list[str], value: Any, path: str) -> Any:
 def _explain(problem: Mapping[str, Any]) -> str:
     path = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
-        known = {name for kind in (TrainSettings, Round, Schedule, Augment, Auto, ReadOptions) for name in kind.model_fields}
+        known = {
+            name for kind in (TrainSettings, Round, Schedule, Augment, Auto, ReadOptions) for name in kind.model_fields
+        }
         near = difflib.get_close_matches(str(problem["loc"][-1]), known - {problem["loc"][-1]}, 1)
         return f"Unknown setting `{path}`. " + (f"Did you mean `{near[0]}`?" if near else "See docs/settings.md.")
     if problem["type"] == "missing":

@@ -11,13 +11,13 @@ import pyarrow.compute as pc
 
 from sst_ray import storage
 from sst_ray.data.options import ReadOptions
-from sst_ray.data.rows import Skipped, fingerprint
+from sst_ray.data.rows import Listing, fingerprint
 from sst_ray.data.slices import shuffled
 from sst_ray.data.source import list_source
 from sst_ray.errors import InputError
 
 
-@dataclass
+@dataclass(eq=False)
 class Segment:
     source: str
     number: int  # within its source
@@ -34,19 +34,18 @@ class Segment:
             storage.write_json(f"{self.url}.json", self.fingerprint)
 
 
-def open_stream(source: str, run: str, options: ReadOptions, seed: int) -> tuple[list[Segment], list[Skipped]]:
+def open_stream(source: str, run: str, options: ReadOptions, seed: int) -> tuple[list[Segment], Listing]:
     folder = f"{run}/streams/{storage.digest([source, options.model_dump(mode='json')])}"
     count = sum(name.endswith(".json") for name in storage.names_in(folder))
     frozen = [storage.read_table(f"{folder}/{number}.parquet") for number in range(count)]
     try:
         listing = list_source(source, f"{run}/index", options, "unlabeled")
-        current, skipped = listing.rows, listing.skipped
-    except InputError:
+    except InputError as error:
         if not frozen:
             raise
-        current, skipped = frozen[0].slice(0, 0), []
+        listing = Listing("", frozen[0].slice(0, 0), notes=[f"{error} Stages that read it earlier are kept."])
 
-    tables = []
+    tables, current = [], listing.rows
     for rows in frozen:
         known = pc.is_in(current["key"], rows["key"].combine_chunks())
         deleted = rows.filter(pc.invert(pc.is_in(rows["key"], current["key"].combine_chunks())))
@@ -54,4 +53,4 @@ def open_stream(source: str, run: str, options: ReadOptions, seed: int) -> tuple
         current = current.filter(pc.invert(known))
     if len(current):
         tables.append(current)
-    return [Segment(source, n, shuffled(rows, seed), f"{folder}/{n}") for n, rows in enumerate(tables)], skipped
+    return [Segment(source, n, shuffled(rows, seed), f"{folder}/{n}") for n, rows in enumerate(tables)], listing

@@ -12,6 +12,7 @@ class Description(BaseModel):
     task: Literal["classify"] = "classify"
     architecture: str  # a timm name
     classes: list[str]
+    decoding: str | None = None  # the `data.*` settings that turned files into pixels, as JSON
     read_size: int  # an image's largest centred square is resized to this
     crop: float = 1.0  # then this share of its side is kept
     size: int  # and resized to this

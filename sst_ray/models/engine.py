@@ -3,10 +3,12 @@
 import copy
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
@@ -33,7 +35,7 @@ class Engine:
         self._threads = torch.get_num_threads() if self.device.type == "cpu" else 1
         pixels_per_batch = 1 << 18 if self.device.type == "cpu" else 1 << 24
         self._batch = max(2, pixels_per_batch // size**2)
-        self._streams = ThreadPoolExecutor(self._threads)
+        self._streams = ThreadPoolExecutor(self._threads, initializer=devices.core_claimer(self._threads))
 
     def __call__(self, pixels: np.ndarray) -> Outputs:
         count = -(-len(pixels) // self._batch)
@@ -62,14 +64,12 @@ class Engine:
 
 def _fold_batch_norms(network: nn.Module) -> None:
     """Folds each of a ResNet's BatchNorms into the convolution before it."""
-    from timm.models.resnet import BasicBlock, Bottleneck, ResNet
-
     if not isinstance(network, ResNet):
         return  # elsewhere, the order of modules need not be the order of calls
     for module in network.modules():
         if isinstance(module, ResNet | BasicBlock | Bottleneck | nn.Sequential):
             children = list(module.named_children())
-            for (first, convolution), (second, norm) in zip(children, children[1:], strict=False):  # noqa: RUF007
+            for (first, convolution), (second, norm) in pairwise(children):
                 if type(convolution) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
                     setattr(module, first, fuse_conv_bn_eval(convolution, norm))
                     setattr(module, second, nn.Identity())

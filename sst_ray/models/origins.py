@@ -43,6 +43,8 @@ class Origin:
             if name and _ALIASES.get(name, name).partition(".")[0] != stored.partition(".")[0]:
                 raise InputError(f"--init {init} is a {stored}, but the model asked for is {name}. Make them agree.")
             name = stored
+        elif init.endswith(".safetensors") and not (storage.is_local(init) and storage.exists(init)):
+            raise InputError(f"--init {init} cannot be loaded: it is not a file on this machine. Check the path.")
         name = _ALIASES.get(name or default, name or default)
         if not timm.is_model(name) or ":" in name or ("." in name and name not in timm.list_pretrained(name)):
             near = difflib.get_close_matches(name, [*_ALIASES, *timm.list_models()])
@@ -135,7 +137,7 @@ class Origin:
             if file:
                 raise InputError(
                     f"--init {file} cannot be loaded into {self.architecture}: {cause} "
-                    "Give a local file, and name its architecture with --model."
+                    "Name its architecture with --model."
                 ) from error
             raise InputError(
                 f"The pretrained weights of {self.architecture} cannot be downloaded: {cause} "

@@ -8,8 +8,15 @@ from sst_ray.recipes.board import Scored
 from sst_ray.recipes.run import Run
 from sst_ray.reporting.tables import csv_bytes
 from sst_ray.tasks.metrics import best_temperature, tempered
+from sst_ray.tasks.targets import matrix
 
 MOST_LISTED = 100
+NOTHING_HELPED = "Nothing learned from the stream did better, so the model is the one trained on the labels alone."
+
+
+def write_least_sure(run: Run, labels: pa.Table) -> None:
+    scores = matrix(labels, "top_scores")
+    write_label_next(run, labels.take(np.argsort(scores[:, 0] - scores[:, 1], kind="stable")[:MOST_LISTED]))
 
 
 def write_label_next(run: Run, rows: pa.Table) -> None:

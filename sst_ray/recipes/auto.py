@@ -19,13 +19,13 @@ from sst_ray.recipes.board import Board, Candidate, Scored
 from sst_ray.recipes.measure import inference_rate
 from sst_ray.recipes.plan import Phase
 from sst_ray.recipes.refit import Refit, refit, refit_seconds
-from sst_ray.recipes.run import Run
+from sst_ray.recipes.run import CLOSING_SECONDS, Run
 from sst_ray.recipes.students import STEP_COST, Student, run_lessons
+from sst_ray.recipes.symmetry import safe_augment
 from sst_ray.recipes.teacher import Trunk, labels_only_teacher, true_classes
 from sst_ray.stages.predict import Outputs, Predict
 from sst_ray.tasks.metrics import best_temperature, tempered
 
-_CLOSING_SECONDS = 8  # for storing the model, the report and stopping Ray
 _MOST_SLICE = 1_000_000  # each image's embedding is stored, at about 9 kB
 _INT8_SPEEDUP = 2.5  # at most; labelling stops at its deadline if it is less
 _INT8_REPAYS_SECONDS = 30
@@ -83,7 +83,9 @@ class _Auto:
             fresh.append(run.prediction(f"round-{self.rounds}/label", self.probe.model, rows, outputs, **options))
         # Eight bits shift embeddings a little, which must not pass for a difference between the sets.
         sample = shuffled(run.inputs.labeled, 0).slice(0, 256)
-        like = run.prediction(f"round-{self.rounds}/compare", self.probe.model, sample, Outputs(embedding=True), int8=plan["int8"])
+        like = run.prediction(
+            f"round-{self.rounds}/compare", self.probe.model, sample, Outputs(embedding=True), int8=plan["int8"]
+        )
         run.on_pool(*fresh, like)
         self.slices += fresh
 
@@ -99,8 +101,12 @@ class _Auto:
         """Labelling pays best, so it takes all the time unless a network could be trained well in part of it."""
         run, classes = self.run, len(self.run.inputs.classes)
         wanted = min(available, _MOST_SLICE)
-        left = run.phase.left() - _CLOSING_SECONDS
-        int8 = not run.runtime.gpus and run.settings.precision == "auto" and min(left, wanted / rate) > _INT8_REPAYS_SECONDS
+        left = run.phase.left() - CLOSING_SECONDS
+        int8 = (
+            not run.runtime.gpus
+            and run.settings.precision == "auto"
+            and min(left, wanted / rate) > _INT8_REPAYS_SECONDS
+        )
         fastest = rate * (_INT8_SPEEDUP if int8 else 1.3)
         left -= refit_seconds(min(wanted, int(left * fastest * 0.7)), classes)
         ample = _LABEL_SHARE * left * rate > max(40_000, 400 * classes)
@@ -111,7 +117,9 @@ class _Auto:
     def train_networks(self) -> None:
         run, settings, phase = self.run, self.run.settings, self.run.phase
         related = self.stream.related if self.stream else 0
-        left = phase.decide("seconds for networks", lambda: phase.left() - _CLOSING_SECONDS - run.runtime.train_start_seconds)
+        left = phase.decide(
+            "seconds for networks", lambda: phase.left() - CLOSING_SECONDS - run.runtime.train_start_seconds
+        )
         many = len(run.inputs.labeled) >= _MANY_LABELS * len(run.inputs.classes)
         with_own = self.own is None and bool(settings.model or many or not related)
         if not settings.model and (settings.auto.student == "none" or left < 45 or not (related or with_own)):
@@ -129,8 +137,12 @@ class _Auto:
             lessons.append(student.on_labels("finetune", own_seconds))
         if self.stream and related:
             self.rounds += 1
-            lessons.append(student.on_stream(f"round-{self.rounds}", self.stream.labels(), left - own_seconds, self._deflate))
-        for at, candidate in enumerate(run_lessons(run, lessons, _CLOSING_SECONDS + student.scoring_seconds() * len(lessons))):
+            lessons.append(
+                student.on_stream(f"round-{self.rounds}", self.stream.labels(), left - own_seconds, self._deflate)
+            )
+        for at, candidate in enumerate(
+            run_lessons(run, lessons, CLOSING_SECONDS + student.scoring_seconds() * len(lessons))
+        ):
             self.networks.append(candidate)
             if with_own and at == 0:
                 self.own = candidate
@@ -142,13 +154,19 @@ class _Auto:
 
     def _student(self, seconds: float) -> Student:
         run, settings = self.run, self.run.settings
-        augment = self.trunk.safe_augment()
+        augment = safe_augment(run, self.trunk)
         if settings.auto.student == "teacher":
             from sst_ray.recipes.teacher import teacher_origin
 
             return Student(run, self.board, teacher_origin(run, False), self.teacher.model, augment)
         default = "resnet50" if run.phase.decide("gpus", lambda: run.runtime.gpus) else "resnet18"
-        return Student.sized(run, self.board, Origin.of(settings.model or settings.auto.student, settings.init, default), augment, seconds)
+        return Student.sized(
+            run,
+            self.board,
+            Origin.of(settings.model or settings.auto.student, settings.init, default),
+            augment,
+            seconds,
+        )
 
     def _deflate(self, student: Scored) -> Scored:
         """A student never sees the true labels, but its teacher did, so its scores on them are too good.
@@ -181,6 +199,8 @@ class _Auto:
             advice.write_label_next(run, storage.read_table(f"{stream.folder}/label_next.parquet"))
             run.summary.content["pseudo_labels"] = f"stages/{stream.key}/labels.parquet"
         if stream and stream.related < stream.seen:
-            run.note(f"{stream.seen - stream.related:,} of {stream.seen:,} stream images are unlike the labelled ones, and were not used.")
+            run.note(
+                f"{stream.seen - stream.related:,} of {stream.seen:,} stream images look unrelated, and were not used."
+            )
         if self.board.roles["final"] in (self.baseline, self.own):
-            run.note("Nothing learned from the stream did better, so the model is the one trained on the labels alone.")
+            run.note(advice.NOTHING_HELPED)

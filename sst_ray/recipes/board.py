@@ -66,7 +66,9 @@ def in_order_of(rows: pa.Table, table: pa.Table) -> pa.Table:
     places = pc.index_in(rows["key"], table["key"].combine_chunks())
     if places.null_count:
         key = rows["key"].filter(places.is_null())[0]
-        raise InputError(f"{key} in {rows['source'][0]} could be read at the start of the run, but not now. Restore it.")
+        raise InputError(
+            f"{key} in {rows['source'][0]} could be read at the start of the run, but not now. Restore it."
+        )
     return table.take(places)
 
 

@@ -11,11 +11,10 @@ from sst_ray.data import shots
 from sst_ray.data.load import load, typical_side
 from sst_ray.data.lookalikes import Lookalikes, signatures
 from sst_ray.data.options import Role
-from sst_ray.data.rows import Skipped, skipped_rows, split
+from sst_ray.data.rows import Skipped, refuse_mostly_unreadable, skipped_rows, split
 from sst_ray.data.source import list_source, own_split
 from sst_ray.data.stream import Segment, open_stream
 from sst_ray.errors import InputError
-from sst_ray.stages.predict import refuse_if_mostly_skipped
 from sst_ray.tasks.targets import matrix, with_hard_targets
 
 _SIGNATURE_SIDE = 64
@@ -30,6 +29,7 @@ class Inputs:
     test: pa.Table | None
     stream: list[Segment]
     skipped: list[Skipped]
+    notes: list[str]  # on how the sources were read
     reserved: dict[str, Lookalikes]  # by flag: images that judge the models and must stay out of training
 
     def unreserved(self, table: pa.Table) -> tuple[pa.Table, list[Skipped]]:
@@ -40,25 +40,33 @@ class Inputs:
 
 def read_inputs(settings: TrainSettings) -> Inputs:
     skipped: list[Skipped] = []
+    notes: list[str] = []
+    index = f"{settings.out}/index"
 
     def labelled(source: str, role: Role) -> pa.Table:
-        listing = list_source(source, f"{settings.out}/index", settings.data, role)
+        listing = list_source(source, index, settings.data, role)
         skipped.extend(listing.skipped)
+        notes.extend(listing.notes)
         return with_labels(listing.rows, source, f"--{role}", skipped)
 
     def judging(source: str | None, role: Role) -> pa.Table | None:
-        source = source or (settings.labeled if own_split(settings.labeled, role, settings.data) else None)
+        source = source or (settings.labeled if own_split(settings.labeled, role, settings.data, index) else None)
         return labelled(source, role) if source else None
 
-    labeled, val, test = labelled(settings.labeled, "labeled"), judging(settings.val, "val"), judging(settings.test, "test")
+    labeled, val, test = (
+        labelled(settings.labeled, "labeled"),
+        judging(settings.val, "val"),
+        judging(settings.test, "test"),
+    )
     if settings.shots:
         labeled = shots.draw(labeled, settings.shots, settings.seed)[0]
     _classes(labeled, settings.labeled)
     stream = []
     for source in settings.unlabeled:
-        segments, damaged = open_stream(source, settings.out, settings.data, settings.seed)
+        segments, listing = open_stream(source, settings.out, settings.data, settings.seed)
         stream += segments
-        skipped += damaged
+        skipped += listing.skipped
+        notes += listing.notes
 
     labeled, marks = _readable(labeled, skipped)
     reserved, judges = {}, {}
@@ -80,7 +88,15 @@ def read_inputs(settings: TrainSettings) -> Inputs:
         refuse_unknown_classes(rows, classes, flag)
     labeled = with_hard_targets(labeled, classes)
     return Inputs(
-        classes, typical_side(labeled), labeled, judges.get("--val"), judges.get("--test"), stream, skipped, reserved
+        classes,
+        typical_side(labeled),
+        labeled,
+        judges.get("--val"),
+        judges.get("--test"),
+        stream,
+        skipped,
+        notes,
+        reserved,
     )
 
 
@@ -117,7 +133,7 @@ def _readable(rows: pa.Table, skipped: list[Skipped]) -> tuple[pa.Table, np.ndar
         causes |= {2048 * number + at: cause for at, cause in loaded.causes.items()}
         marks.append(signatures(loaded.pixels))
     unreadable = skipped_rows(rows, causes)
-    refuse_if_mostly_skipped(unreadable, len(rows))
+    refuse_mostly_unreadable(len(rows) - len(causes), unreadable)
     skipped += unreadable
     return _without(rows, causes), np.delete(np.concatenate(marks), list(causes), 0)
 

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from sst_ray import storage
@@ -19,54 +20,60 @@ T = TypeVar("T")
 class Phase:
     """What one command set out to do: the segments that were new to it, and its budget."""
 
-    number: int
     segments: list[Segment]
     budget: float | None
     started: float
     _decisions: dict[str, Any]
-    _save: Callable[[], None]
+    save: Callable[[], None]
     reused_seconds: float = 0.0  # of its stages that an earlier command finished
 
     def decide(self, name: str, choose: Callable[[], T]) -> T:
         if name not in self._decisions:
             self._decisions[name] = choose()
-            self._save()
+            self.save()
         return self._decisions[name]  # type: ignore[no-any-return]
 
     def left(self) -> float:
         return (self.budget or math.inf) - self.reused_seconds - (time.time() - self.started)
 
 
-def plan_phases(url: str, stream: list[Segment], budget: float | None, started: float) -> list[Phase]:
+def plan_phases(settings: TrainSettings, inputs: Inputs, started: float) -> list[Phase]:
     """The stored phases that still hold, then one for the segments that they do not cover."""
-    position = {segment.url: at for at, segment in enumerate(stream)}
+    url, budget = _plan_url(settings, inputs), settings.budget
     entries: list[dict[str, Any]] = []
-    left = dict.fromkeys(position)
+    covered: list[list[Segment]] = []
+    left = list(inputs.stream)
     for entry in storage.read_json(url) or []:
-        found = [
-            next((name for name in left if stream[position[name]].fingerprint == mark), None)
-            for mark in entry["segments"]
-        ]
-        if None in found or len(set(found)) < len(found):
+        rest = list(left)
+        try:
+            found = [rest.pop([segment.fingerprint for segment in rest].index(mark)) for mark in entry["segments"]]
+        except ValueError:
             break
-        entries.append({**entry, "urls": found})
-        left = {name: None for name in left if name not in found}
-    if not left and budget is not None and entries[-1]["budget"] != budget:
-        left = dict.fromkeys(entries.pop()["urls"])
+        entries.append(entry)
+        covered.append(found)
+        left = rest
+    if not left and budget not in (None, entries[-1]["budget"]):
+        entries.pop()
+        left = covered.pop()
     if left:
-        marks = [stream[position[name]].fingerprint for name in left]
-        entries.append({"segments": marks, "budget": budget, "decisions": {}, "urls": list(left)})
-
-    def save() -> None:
-        storage.write_json(url, [{key: v for key, v in entry.items() if key != "urls"} for entry in entries])
-
+        if budget is None and settings.preset == "auto":
+            budget = _default_budget(inputs, left)
+        entries.append({"segments": [segment.fingerprint for segment in left], "budget": budget, "decisions": {}})
+        covered.append(left)
+    save = partial(storage.write_json, url, entries)
     return [
-        Phase(number, [stream[position[name]] for name in entry["urls"]], entry["budget"], started, entry["decisions"], save)
-        for number, entry in enumerate(entries)
+        Phase(segments, entry["budget"], started, entry["decisions"], save)
+        for segments, entry in zip(covered, entries, strict=True)
     ]
 
 
-def plan_url(settings: TrainSettings, inputs: Inputs) -> str:
+def _default_budget(inputs: Inputs, segments: list[Segment]) -> float:
+    """Five minutes, and one more for each 2,000 images; the stream adds an hour at most."""
+    labelled = sum(len(rows) for rows in (inputs.labeled, inputs.val, inputs.test) if rows is not None)
+    return 60.0 * round(5 + (labelled + min(120_000, sum(len(segment.rows) for segment in segments))) / 2000)
+
+
+def _plan_url(settings: TrainSettings, inputs: Inputs) -> str:
     """Other settings or labels get another plan. Where the run happens, and its test set, make no difference."""
     elsewhere = {"labeled", "unlabeled", "val", "test", "out", "time", "max_cost", "price", "address", "inline"}
     tuning = {"workers", "label_actors_per_gpu", "checkpoint_every", "feed_memory_mb"}

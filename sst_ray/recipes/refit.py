@@ -64,7 +64,10 @@ def refit(name: str, trunk: Trunk, taps: str, baseline: Candidate, slices: list[
             return {"images": sum(map(len, sample)), "related": 0}
         embeddings, width = torch.cat(sample), trunk.labelled.shape[1]
         del sample
-        space = Space.of(torch.cat([trunk.labelled, embeddings[:: 1 + len(embeddings) // 8000]]), tap_choices(trunk.taps, width)[taps])
+        space = Space.of(
+            torch.cat([trunk.labelled, embeddings[:: 1 + len(embeddings) // 8000]]),
+            tap_choices(trunk.taps, width)[taps],
+        )
         labelled, stream = space(trunk.labelled), space(embeddings)
         judge = relatedness(space(embeddings_of(like.result(["embedding"]))), stream)
         kept = stream if judge is None else stream[judge(stream)[:, 0] > 0]
@@ -92,12 +95,22 @@ def refit(name: str, trunk: Trunk, taps: str, baseline: Candidate, slices: list[
                 points.append(mine[related])
         labels, first = pa.concat_tables(tables).combine_chunks(), torch.cat(points)
         storage.write_table(f"{folder}/labels.parquet", labels)
-        storage.write_table(f"{folder}/label_next.parquet", labels.take(worth_labelling(first, head(first).softmax(1), _SUGGESTIONS)))
+        storage.write_table(
+            f"{folder}/label_next.parquet", labels.take(worth_labelling(first, head(first).softmax(1), _SUGGESTIONS))
+        )
         imitation = best.imitation(labelled).softmax(1)
-        trunk.store_head(folder, space.lift(best.head, width), held_out=torch.from_numpy(check.scores), imitation=imitation)
+        trunk.store_head(
+            folder, space.lift(best.head, width), held_out=torch.from_numpy(check.scores), imitation=imitation
+        )
         return {"images": seen, "related": len(labels)}
 
-    usable = [[stage.key, [fingerprint(part) for part in usable_parts(run, stage, ["key", "label", "stamp", "source"])]] for stage in slices]
+    usable = [
+        [
+            stage.key,
+            [fingerprint(part) for part in usable_parts(run, stage, ["key", "label", "stamp", "decoding", "source"])],
+        ]
+        for stage in slices
+    ]
     stage = run.here(name, ["refit", baseline.model, taps, usable, like.key], work)
     record = stage.record() or {}
     return Refit(stage.key, record["images"], record["related"], stage.folder)

@@ -30,6 +30,8 @@ from sst_ray.stages.fit import Fit
 from sst_ray.stages.predict import Outputs, Predict
 from sst_ray.stages.stage import Record, Stage, model_folder
 
+CLOSING_SECONDS = 8  # for storing the model, writing the report and stopping Ray
+
 
 @dataclass
 class Run:
@@ -55,6 +57,7 @@ class Run:
 
     def new_model(self, origin: Origin, description: Description, seed: int) -> str:
         """Stores an untrained model, so that workers need no way to the model hub. Returns its key."""
+        description = description.model_copy(update={"decoding": self.settings.data.decoding()})
         key = storage.digest([origin.identity, description.model_dump(), seed])
         if not storage.exists(f"{model_folder(self.store, key)}/{DESCRIPTION}"):
             save_model(origin.build(description, seed), model_folder(self.store, key))
@@ -77,7 +80,9 @@ class Run:
 
     def prediction(self, name: str, model: str, rows: pa.Table, outputs: Outputs, **options: Any) -> Predict:
         precision = self.settings.precision
-        return Predict(name=name, store=self.store, model=model, rows=rows, outputs=outputs, precision=precision, **options)
+        return Predict(
+            name=name, store=self.store, model=model, rows=rows, outputs=outputs, precision=precision, **options
+        )
 
     def on_workers(self, *stages: Fit | Predict) -> None:
         """Runs stages in order, all in one start of the training workers."""

@@ -25,7 +25,8 @@ def first_rounds(settings: TrainSettings, segments: list[Segment]) -> list[Round
         scale = min(1, len(segments[-1].rows) / sum(rest))
         sizes += [max(1, round(scale * images)) for images in rest[:-1]] + [None if scale < 1 else rest[-1]]
     return [
-        entry.but(images=images, model=settings.model or entry.model) for entry, images in zip(rounds, sizes, strict=True)
+        entry.but(images=images, model=settings.model or entry.model)
+        for entry, images in zip(rounds, sizes, strict=True)
     ]
 
 

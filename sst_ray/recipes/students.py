@@ -26,6 +26,7 @@ class Lesson:
     """Stages that are yet to run, and the candidate that they will give."""
 
     stages: list[Fit | Predict]
+    checked: str  # the key of the model that has not seen the labels that check it
     candidate: Callable[[], Candidate]
 
     @property
@@ -59,7 +60,11 @@ class Student:
 
     def scoring_seconds(self) -> float:
         inputs = self.run.inputs
-        images = sum(len(rows) for rows in (inputs.labeled if inputs.val is None else inputs.val, inputs.test) if rows is not None)
+        images = sum(
+            len(rows)
+            for rows in (inputs.labeled if inputs.val is None else inputs.val, inputs.test)
+            if rows is not None
+        )
         return 3 + 1.2 * images / inference_rate(self.run, self.model)
 
     def schedule(self, seconds: float, epochs: float, pace: float = 1, **changes: object) -> Schedule:
@@ -87,7 +92,11 @@ class Student:
         epochs = max(100 if self.origin.init != "scratch" else 1000, 20_000 / len(train))
         share = 1 if places is None else 0.75
         pace = 1 if self.origin.init == "scratch" else 0.6
-        fits = [self.run.fit(f"{name}/fit", self.model, [train], self.schedule(share * seconds, epochs, pace, smoothing=0.1))]
+        fits = [
+            self.run.fit(
+                f"{name}/fit", self.model, [train], self.schedule(share * seconds, epochs, pace, smoothing=0.1)
+            )
+        ]
         if places is not None:
             schedule = self.schedule(seconds / 4, epochs / 3, pace / 2, smoothing=0.1)
             fits.append(self.run.fit(f"{name}/fit-all", fits[0].key, [self.run.inputs.labeled], schedule))
@@ -122,7 +131,8 @@ class Student:
     def _lesson(self, name: str, fits: list[Fit], check: pa.Table, adjust: Callable[[Scored], Scored]) -> Lesson:
         """Without --val, the first fit is what is checked: the later ones have seen every label."""
         board, inputs = self.board, self.run.inputs
-        checking = board.scoring(f"{name}/validate", fits[0 if inputs.val is None else -1].key, check)
+        checked = fits[0 if inputs.val is None else -1].key
+        checking = board.scoring(f"{name}/validate", checked, check)
         testing = board.scoring(f"{name}/evaluate", fits[-1].key, inputs.test)
 
         def candidate() -> Candidate:
@@ -130,7 +140,7 @@ class Student:
             assert scored
             return board.enter(Candidate(name, fits[-1].key, adjust(scored), board.scored(testing, inputs.test)))
 
-        return Lesson([*fits, *checking, *testing], candidate)
+        return Lesson([*fits, *checking, *testing], checked, candidate)
 
 
 def run_lessons(run: Run, lessons: list[Lesson], reserve: float) -> list[Candidate]:

@@ -1,7 +1,6 @@
 """The frozen teacher of `auto`: which network at which size, and the best head that the labels alone give it."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,8 +10,6 @@ import safetensors.torch
 import torch
 
 from sst_ray import storage
-from sst_ray.config.schedule import Augment
-from sst_ray.data.slices import shuffled
 from sst_ray.models.origins import Origin
 from sst_ray.models.store import load_description, load_model, save_model, tensors_to_bytes
 from sst_ray.recipes.board import Candidate, Scored, in_order_of
@@ -22,11 +19,10 @@ from sst_ray.stages.predict import Outputs, Predict
 from sst_ray.stages.stage import Record, model_folder
 from sst_ray.tasks.targets import class_numbers, matrix
 from sst_ray.teaching.linear import Head
-from sst_ray.teaching.probe import fit_probes, survives
+from sst_ray.teaching.probe import fit_probes
 
 _BASELINE_SHARE = 0.4  # the most of the budget that embedding the labelled sets may take
 _WORTH_LARGER = 0.93  # a larger input must bring the loss down to this share
-_VIEW_SAMPLE = 200
 
 
 @dataclass
@@ -76,27 +72,11 @@ class Trunk:
         """The stored head, scored on --val or else by the cross-validation that was stored with it."""
         stored = self.stored_head(key)
         head = Head(stored["weight"], stored["bias"])
-        scored = {name: Scored(head(seen.float()).softmax(1).numpy(), truth) for name, (seen, truth) in self.judges.items()}
+        scored = {
+            name: Scored(head(seen.float()).softmax(1).numpy(), truth) for name, (seen, truth) in self.judges.items()
+        }
         held_out = Scored(stored["held_out"].numpy(), true_classes(self.run).numpy())
         return Candidate(name, key, scored.get("val", held_out), scored.get("test"))
-
-    def safe_augment(self) -> Augment:
-        """Flips and quarter turns, each only if the labelled images keep their class under it."""
-        inputs = self.run.inputs
-        numbered = inputs.labeled.append_column("number", pa.array(np.arange(len(inputs.labeled))))
-        sample = shuffled(numbered, 0)
-        # Few classes with several images each, or nothing would be recognised with or without the change.
-        places = sample["number"].to_numpy()[np.argsort(class_numbers(sample, inputs.classes), kind="stable")]
-        nth = np.concatenate([np.arange(count) for count in np.bincount(true_classes(self.run))])
-        places = places[nth < max(10, _VIEW_SAMPLE // len(inputs.classes))][:_VIEW_SAMPLE]
-
-        def safe(view: str) -> Callable[[], bool]:
-            outputs = Outputs(embedding=True, view=view)  # type: ignore[arg-type]
-            changed = self.embed(f"baseline/try-{view}", inputs.labeled.take(places), outputs)
-            return lambda: survives(self.labelled[places], changed, true_classes(self.run)[places])
-
-        flip, turn = (self.run.phase.decide(view, safe(view)) for view in ("flip", "turn"))
-        return Augment(flip=flip, turn=flip and turn)
 
 
 def embeddings_of(table: pa.Table) -> torch.Tensor:

@@ -42,4 +42,9 @@ def verdict(summary: dict[str, Any]) -> list[str]:
         lines.append(f"Accuracy is {_JUDGED_ON[summary['judged_on']].format(**summary['final']['metrics'])}.")
     cost = "" if summary["cost_usd"] is None else f" and ${summary['cost_usd']:,.2f}"
     skipped = f" {summary['skipped']:,} images or shards were not used: see skipped.csv." if summary["skipped"] else ""
-    return [*lines, f"It took {duration(summary['seconds'])}{cost}.{skipped}", gain(summary), f"Model: {summary['model']}"]
+    return [
+        *lines,
+        f"It took {duration(summary['seconds'])}{cost}.{skipped}",
+        gain(summary),
+        f"Model: {summary['model']}",
+    ]

@@ -81,7 +81,9 @@ class OnRay(Runtime):
     def call(self, function: Callable[[], T]) -> T:
         if self.layout.local and not self.gpus:
             return _with_threads(function, self.layout.threads_each)  # the same cores, and torch is already loaded
-        task = ray.remote(num_cpus=self.layout.cpus_each, num_gpus=int(self.gpus), max_calls=int(self.gpus))(_with_threads)
+        task = ray.remote(num_cpus=self.layout.cpus_each, num_gpus=int(self.gpus), max_calls=int(self.gpus))(
+            _with_threads
+        )
         return ray.get(task.remote(function, self.layout.threads_each))
 
 

@@ -13,7 +13,7 @@ from sst_ray import distributed, storage
 from sst_ray.data.feed import LoadPieces
 from sst_ray.data.load import Loaded
 from sst_ray.data.lookalikes import signatures
-from sst_ray.data.rows import Skipped, fingerprint, skipped_rows, split
+from sst_ray.data.rows import Skipped, fingerprint, refuse_mostly_unreadable, skipped_rows, split
 from sst_ray.data.slices import storage_order
 from sst_ray.devices import Precision
 from sst_ray.errors import InputError
@@ -26,6 +26,13 @@ from sst_ray.tasks.targets import matrix_column, with_columns, with_scores
 _PIECE_PIXELS = 1 << 22
 _STRATA = 8
 
+View = Literal["", "flip", "turn"]
+VIEWS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "": lambda pixels: pixels,
+    "flip": lambda pixels: pixels[:, :, ::-1].copy(),
+    "turn": lambda pixels: np.rot90(pixels, axes=(1, 2)).copy(),
+}
+
 
 class Outputs(NamedTuple):
     """What is kept for each image."""
@@ -33,7 +40,7 @@ class Outputs(NamedTuple):
     top: int = 1
     signature: bool = False
     embedding: bool = False
-    view: Literal["", "flip", "turn"] = ""  # the model sees the image mirrored, or turned by a quarter
+    view: View = ""
 
 
 class Predictor:
@@ -48,8 +55,7 @@ class Predictor:
         if self.int8_untried:
             self.int8_untried = False
             try_int8(self.engine, loaded.pixels[:16])
-        views = {"": loaded.pixels, "flip": loaded.pixels[:, :, ::-1], "turn": np.rot90(loaded.pixels, axes=(1, 2))}
-        scores, embeddings = self.engine(np.ascontiguousarray(views[outputs.view]))
+        scores, embeddings = self.engine(VIEWS[outputs.view](loaded.pixels))
         table = with_scores(rows, scores, self.engine.model.description.classes, outputs.top)
         extras = {"cause": pa.array([loaded.causes.get(at) for at in range(len(rows))], pa.string())}
         if outputs.signature:
@@ -70,19 +76,10 @@ def pieces_of(rows: pa.Table, size: int, strata: int = 1) -> list[pa.Table]:
 
 
 def readable(table: pa.Table) -> tuple[pa.Table, list[Skipped]]:
-    """The rows that were read, and the others. Refuses a table that is mostly the others."""
+    """The rows that were read, and the others."""
     bad = table.filter(table["cause"].is_valid())
     skipped = skipped_rows(bad, dict(enumerate(bad["cause"].to_pylist())))
     return table.filter(table["cause"].is_null()), skipped
-
-
-def refuse_if_mostly_skipped(skipped: list[Skipped], tried: int) -> None:
-    if len(skipped) > tried / 2:
-        source, key, cause = skipped[0]
-        raise InputError(
-            f"{source} is mostly unreadable ({len(skipped)} of {tried} images), for example {key}: {cause}. "
-            "Mend or remove those files."
-        )
 
 
 @dataclass(kw_only=True)
@@ -124,7 +121,7 @@ class Predict(Stage):
             tried += len(table)
             skipped += readable(table)[1]
         try:
-            refuse_if_mostly_skipped(skipped, tried)
+            refuse_mostly_unreadable(tried - len(skipped), skipped)
         except InputError:
             storage.remove(self.folder)  # so that the images are tried again once they are mended
             raise

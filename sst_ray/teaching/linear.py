@@ -37,7 +37,9 @@ class Space:
         sample = sample[:, torch.cat(columns)].float()
         centre = sample.mean(0)
         parts = (sample - centre).split([len(group) for group in columns], 1)
-        spread = [(part.square().sum(1).mean() * len(parts)).sqrt().clamp(min=1e-9).expand(part.shape[1]) for part in parts]
+        spread = [
+            (part.square().sum(1).mean() * len(parts)).sqrt().clamp(min=1e-9).expand(part.shape[1]) for part in parts
+        ]
         scaled = (sample - centre) / torch.cat(spread)
         if scaled.shape[1] <= _MOST_DIMENSIONS:
             basis = torch.eye(scaled.shape[1])
@@ -48,7 +50,9 @@ class Space:
         return cls(torch.cat(columns), centre, basis / torch.cat(spread)[:, None])
 
     def __call__(self, embeddings: torch.Tensor) -> torch.Tensor:
-        return torch.cat([(part[:, self.columns].float() - self.centre) @ self.basis for part in embeddings.split(4096)])
+        return torch.cat(
+            [(part[:, self.columns].float() - self.centre) @ self.basis for part in embeddings.split(4096)]
+        )
 
     def lift(self, head: Head, width: int) -> Head:
         """The same head, on whole embeddings of this width."""

@@ -44,16 +44,18 @@ def fit_probes(embeddings: torch.Tensor, labels: torch.Tensor, class_count: int,
             factor = sharpness(logits, CONFIDENCE)
             scores = (logits * factor).softmax(1)
             head = space.lift(fit_labels(points, targets, shrink).scaled(factor), width)
-            probes.append(Probe(head, scores, float(brier_scores(scores.numpy(), labels.numpy()).mean()), choice, shrink))
+            probes.append(
+                Probe(head, scores, float(brier_scores(scores.numpy(), labels.numpy()).mean()), choice, shrink)
+            )
     return sorted(probes, key=lambda probe: probe.loss)
 
 
-def survives(embeddings: torch.Tensor, changed: torch.Tensor, labels: torch.Tensor) -> bool:
-    """Whether images keep their class when changed, such as by a turn: heads that never saw the change still know it."""
+def accuracy_kept(embeddings: torch.Tensor, changed: torch.Tensor, labels: torch.Tensor) -> float:
+    """Held-out accuracy on changed images, such as turned ones, as a share of that on the images as they are."""
     space = Space.of(embeddings, [slice(None)])
     points, others, targets = space(embeddings), space(changed), F.one_hot(labels).float()
     right = torch.zeros(2)
     for held in folds(labels, FOLDS):
         head = fit_labels(points[~held], targets[~held], 1.0)
         right += torch.stack([(head(view[held]).argmax(1) == labels[held]).sum() for view in (points, others)])
-    return bool(right[1] >= 0.93 * right[0])
+    return float((right[1] + 1) / (right[0] + 1))

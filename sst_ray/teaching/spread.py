@@ -63,7 +63,9 @@ def _neighbour_graph(points: torch.Tensor) -> torch.Tensor:
     count, near = len(points), min(NEIGHBOURS, len(points) - 1)
     found = [(part @ points.T).topk(near + 1) for part in points.split(1 + (1 << 24) // count)]
     weights = torch.cat([part.values for part in found])[:, 1:].clamp(min=1e-3).flatten() ** 3
-    links = torch.stack([torch.arange(count).repeat_interleave(near), torch.cat([p.indices for p in found])[:, 1:].flatten()])
+    links = torch.stack(
+        [torch.arange(count).repeat_interleave(near), torch.cat([p.indices for p in found])[:, 1:].flatten()]
+    )
     links, weights = torch.cat([links, links.flip(0)], 1), weights.repeat(2)
     weights /= torch.zeros(count).index_add_(0, links[0], weights)[links[0]]
     with warnings.catch_warnings(action="ignore"):  # that sparse tensors are in beta

@@ -107,7 +107,9 @@ class Loop:
             {"params": [parameter for parameter in trained if parameter.ndim > 1]},
             {"params": [parameter for parameter in trained if parameter.ndim <= 1], "weight_decay": 0.0},
         ]
-        return torch.optim.AdamW(groups, betas=(schedule.momentum, 0.99), weight_decay=schedule.weight_decay, fused=True)
+        return torch.optim.AdamW(
+            groups, betas=(schedule.momentum, 0.99), weight_decay=schedule.weight_decay, fused=True
+        )
 
     def _weights_are_finite(self) -> bool:
         return all(value.isfinite().all() for value in self.objective.state_dict().values())

@@ -58,15 +58,47 @@ class FixMatch(Supervised):
     THRESHOLD = 0.95
 
     def forward(self, batches: list[Batch], random: np.random.Generator) -> torch.Tensor:
-        weak = self.schedule.augment
-        strong = weak.but(rotate=30, shear=0.3, colour=0.7, solarize=0.15, erase=1.0)
+        weak, strong = self._augments()
         with torch.no_grad():
-            confidence, guess = self.model(self._view(batches, 0, random, weak)).float().softmax(1).max(1)
-        trusted = (confidence >= self.THRESHOLD) & self._on_device(batches[0].readable)
-        logits = self.model(torch.cat([self._view(batches, 0, random, strong), self._view(batches, 1, random, weak)]))
+            guess, trusted = self._guess(self.model(self._view(batches, 0, random, weak)).float().softmax(1))
+        trusted &= self._on_device(batches[0].readable)
+        views = [self._view(batches, 0, random, strong), self._view(batches, 1, random, self.schedule.augment)]
+        logits = self.model(torch.cat(views))
         consistency = self._losses(logits[: len(guess)], F.one_hot(guess, logits.shape[1]) * trusted[:, None])
         supervised = self._losses(logits[len(guess) :], self._targets(batches, 1))
         return (consistency.sum() / self.sizes[0] + supervised.sum() / self.sizes[1]) * distributed.world()
 
+    def _augments(self) -> tuple[Augment, Augment]:
+        weak = self.schedule.augment
+        return weak, weak.but(rotate=30, shear=0.3, colour=0.7, solarize=0.15, erase=1.0)
 
-OBJECTIVES = {"supervised": Supervised, "fixmatch": FixMatch}
+    def _guess(self, scores: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        confidence, guess = scores.max(1)
+        return guess, confidence >= self.THRESHOLD
+
+
+class AdaptiveMatch(FixMatch):
+    """FixMatch for short budgets. Guesses are evened out over the classes (ReMixMatch, Berthelot et al. 2020), and
+    the threshold follows the model's mean confidence (FreeMatch, Wang et al. 2023).
+    """
+
+    class_shares: torch.Tensor
+    threshold: torch.Tensor
+
+    def __init__(self, model: Classifier, tables: list[pa.Table], sizes: list[int], schedule: Schedule) -> None:
+        super().__init__(model, tables, sizes, schedule)
+        self.register_buffer("class_shares", torch.full([model.head.out_features], 1 / model.head.out_features))
+        self.register_buffer("threshold", torch.tensor(0.7))
+
+    def _augments(self) -> tuple[Augment, Augment]:
+        usual = self.schedule.augment
+        return usual.but(least_area=0.9, colour=0), usual.but(rotate=15, shear=0.15, colour=0.3, erase=0.5)
+
+    def _guess(self, scores: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        self.class_shares.lerp_(distributed.total(scores.sum(0)) / self.sizes[0], 0.02)
+        confidence, guess = F.normalize(scores / self.class_shares.clamp(min=1e-6) ** 2, p=1, dim=1).max(1)
+        self.threshold.lerp_(distributed.total(confidence.sum()) / self.sizes[0], 0.02)
+        return guess, confidence >= self.threshold.clamp(max=self.THRESHOLD)
+
+
+OBJECTIVES = {"supervised": Supervised, "fixmatch": FixMatch, "adaptive_match": AdaptiveMatch}

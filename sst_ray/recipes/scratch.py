@@ -1,0 +1,61 @@
+"""`auto` without outside weights. There is no better teacher than the student, so it teaches itself as it trains."""
+
+import pyarrow as pa
+
+from sst_ray.models.origins import Origin
+from sst_ray.recipes import advice
+from sst_ray.recipes.board import Board
+from sst_ray.recipes.labelling import pseudo_labels
+from sst_ray.recipes.measure import inference_rate
+from sst_ray.recipes.plan import Phase
+from sst_ray.recipes.run import CLOSING_SECONDS, Run
+from sst_ray.recipes.students import Student, run_lessons
+from sst_ray.recipes.symmetry import safe_augment
+from sst_ray.stages.predict import Outputs
+
+_BASELINE_SHARE = 0.2
+_LABEL_SHARE = 0.08
+
+
+def self_train(run: Run, phases: list[Phase]) -> None:
+    board, origin = Board(run), Origin.of(run.settings.model, "scratch")
+    student = Student.sized(run, board, origin, safe_augment(run, None), run.phase.left())
+    scoring = student.scoring_seconds()
+
+    def seconds_for_baseline() -> float:
+        fixed = 2 * (run.runtime.train_start_seconds + scoring) + run.runtime.pool_start_seconds + CLOSING_SECONDS
+        run.require(fixed + 10)
+        return _BASELINE_SHARE * (run.phase.left() - fixed)
+
+    lesson = student.on_labels("baseline", run.phase.decide("baseline", seconds_for_baseline))
+    [baseline] = run_lessons(run, [lesson], CLOSING_SECONDS)
+    board.publish(baseline=baseline, final=baseline)
+
+    best, streams = baseline, []
+    for number, phase in enumerate(phases, 1):
+        run.phase = phase
+        images = phase.decide(
+            "images", lambda: int(_LABEL_SHARE * run.phase.left() * inference_rate(run, student.model))
+        )
+        share = min(1, images / sum(len(segment.rows) for segment in phase.segments))
+        slices = [segment.rows.slice(0, max(1, round(share * len(segment.rows)))) for segment in phase.segments]
+        labels = [
+            run.prediction(f"round-{number}/label", best.model, rows, Outputs(2, signature=True)) for rows in slices
+        ]
+        run.on_pool(*labels)
+        streams += [pseudo_labels(run, label) for label in labels]
+        stream = pa.concat_tables(streams)
+
+        reserve = CLOSING_SECONDS + scoring
+        seconds = phase.decide("self-train", lambda: run.phase.left() - run.runtime.train_start_seconds) - reserve
+        lesson = student.consistent(f"round-{number}", lesson.checked, stream, seconds)
+        [latest] = run_lessons(run, [lesson], reserve)
+        # So few labels are held out that a tie is likely, and then the model that saw more data is the better bet.
+        best = best if best.beats(latest, 0 if run.inputs.val is not None else 0.5) else latest
+        board.publish(final=best)
+
+    advice.write_least_sure(run, stream)
+    if best.check and run.inputs.val is None:
+        advice.write_doubtful_labels(run, best.check)
+    if best is baseline:
+        run.note(advice.NOTHING_HELPED)

@@ -1,0 +1,40 @@
+"""Which augmentations are safe: a mirrored digit is wrong, and a turned satellite tile is not."""
+
+import numpy as np
+import torch
+
+from sst_ray.config.schedule import Augment
+from sst_ray.data.load import load
+from sst_ray.data.lookalikes import signatures
+from sst_ray.recipes.run import Run
+from sst_ray.recipes.teacher import Trunk, true_classes
+from sst_ray.stages.predict import VIEWS, Outputs, View
+from sst_ray.teaching.probe import accuracy_kept
+
+_SAMPLE = 200
+_LEAST_KEPT_BY_PIXELS = {"flip": 0.7, "turn": 0.8}  # heads on raw pixels are weak, and so noisy
+_LEAST_KEPT_BY_TEACHER = 0.93
+
+
+def safe_augment(run: Run, trunk: Trunk | None) -> Augment:
+    """A change is safe if heads that never saw it still know the labelled images after it.
+
+    A teacher can be blind to mirroring, so heads on thumbnails are asked as well.
+    """
+    truth = true_classes(run)
+    each = max(10, _SAMPLE // len(run.inputs.classes))
+    places = np.concatenate([np.flatnonzero(truth == number)[:each] for number in truth.unique()[:_SAMPLE]])[:_SAMPLE]
+    rows = run.inputs.labeled.take(places)
+
+    def safe(view: View) -> bool:
+        pixels = load(rows, 32).pixels
+        plain, changed = (torch.from_numpy(signatures(VIEWS[name](pixels))) for name in ("", view))
+        if accuracy_kept(plain, changed, truth[places]) < _LEAST_KEPT_BY_PIXELS[view]:
+            return False
+        if trunk is None:
+            return True
+        changed = trunk.embed(f"baseline/try-{view}", rows, Outputs(embedding=True, view=view))
+        return accuracy_kept(trunk.labelled[places], changed, truth[places]) >= _LEAST_KEPT_BY_TEACHER
+
+    flip = run.phase.decide("flip", lambda: safe("flip"))
+    return Augment(flip=flip, turn=flip and run.phase.decide("turn", lambda: safe("turn")))

@@ -1,0 +1,109 @@
+import itertools
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from toys import COLOURS, class_tars, picture
+
+from sst_ray.config.schedule import Augment
+from sst_ray.config.train import Round
+from sst_ray.data.feed import Feed
+from sst_ray.data.load import load
+from sst_ray.data.rows import make_rows
+from sst_ray.data.slices import shuffled
+from sst_ray.data.source import list_source
+from sst_ray.data.stream import Segment
+from sst_ray.recipes.slicing import cut
+from sst_ray.runtime.inline import load_in_threads
+from sst_ray.training.augment import RANDOMS_PER_IMAGE, augment
+from sst_ray.training.pace import Pace
+
+quick = settings(max_examples=30, deadline=None, derandomize=True, database=None)
+
+
+def numbered(count):
+    return make_rows([f"{number}.jpg" for number in range(count)], file="nowhere")
+
+
+def feed(rows, batch, seed=0, memory=1 << 30):
+    return Feed(rows, 16, batch, seed, memory, load_in_threads)
+
+
+@quick
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=5), st.integers(0, 40), st.integers(0, 99))
+def test_slices_are_disjoint_and_do_not_depend_on_listing_order(sizes, spare, seed):
+    rows = numbered(sum(sizes) + spare)
+
+    def slices(listed):
+        rounds = [Round(images=size) for size in sizes]
+        return [
+            part["key"].to_pylist() for _, part in cut([Segment("", 0, shuffled(listed, seed), "")], rounds, Round())
+        ]
+
+    drawn = slices(rows)
+    assert [len(keys) for keys in drawn] == sizes
+    assert len(set(itertools.chain(*drawn))) == sum(sizes)
+    assert slices(rows.take(np.arange(len(rows))[::-1])) == drawn
+
+
+def test_a_slice_of_sorted_storage_is_a_fair_draw_that_follows_the_seed():
+    first, second = (shuffled(numbered(10_000), seed)["key"].to_pylist()[:1000] for seed in (0, 1))
+    per_tenth = np.bincount([int(key.removesuffix(".jpg")) // 1000 for key in first])
+    assert per_tenth.min() > 65
+    assert len(set(first) & set(second)) < 150
+
+
+@quick
+@given(st.integers(1, 130), st.sampled_from([2, 7, 64]))
+def test_any_count_gives_full_batches_and_each_image_once_an_epoch(count, batch):
+    source = feed(numbered(count), batch)
+    order = np.concatenate([source.step_rows(step) for step in range(2 * count // batch + 1)])
+    assert len(order) == (2 * count // batch + 1) * batch
+    assert sorted(order[:count]) == sorted(order[count : 2 * count]) == list(range(count))
+
+
+def test_epochs_differ_and_the_seed_repeats_them():
+    rows = numbered(64)
+    assert list(feed(rows, 64).step_rows(0)) != list(feed(rows, 64).step_rows(1))
+    assert (
+        list(feed(rows, 64).step_rows(1)) == list(feed(rows, 64).step_rows(1)) != list(feed(rows, 64, 1).step_rows(1))
+    )
+
+
+@pytest.mark.parametrize("layout", ["tars", "parquet"])
+def test_a_stream_larger_than_memory_is_mixed_and_complete_though_stored_by_class(tmp_path, layout):
+    if layout == "tars":
+        class_tars(tmp_path, 200, 0)
+    else:
+        names, random = np.repeat(list(COLOURS), 200), np.random.default_rng(0)
+        table = pa.table({"image": [picture(random, name) for name in names], "label": names})
+        pq.write_table(table, tmp_path / "all.parquet", row_group_size=100)
+    rows = list_source(str(tmp_path)).rows
+    batches = list(itertools.islice(feed(rows, 30, memory=120 * 16 * 16 * 3).batches(0, slice(None)), 20))
+    assert all(len(set(rows["label"].take(batch.rows).to_pylist())) == 3 for batch in batches)
+    assert sorted(np.concatenate([batch.rows for batch in batches])) == list(range(600))
+    everything = load(rows, 16).pixels
+    assert all((batch.pixels == everything[batch.rows]).all() for batch in batches)
+
+
+def test_augmentation_is_separate_for_each_image_and_turns_are_exact():
+    image = torch.randint(0, 256, (1, 8, 8, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    randoms = np.random.default_rng(0).random((200, RANDOMS_PER_IMAGE))
+    views = augment(image.expand(200, -1, -1, -1), randoms, 8, Augment(least_area=1, turn=True)).round().byte()
+    plain = image[0].permute(2, 0, 1)
+    expected = {tuple(v.rot90(turns, (1, 2)).flatten().tolist()) for v in (plain, plain.flip(2)) for turns in range(4)}
+    assert {tuple(view.flatten().tolist()) for view in views} == expected
+
+
+def test_a_schedule_that_runs_out_of_time_still_reaches_its_end():
+    pace = Pace(1000)
+    shares = [pace.advance()[1] for _ in range(100)]
+    pace.steps_in_time = 9
+    while not pace.finished:
+        shares.append(pace.advance()[1])
+    assert len(shares) == 109
+    assert np.diff(shares[99:]) == pytest.approx(0.1)
