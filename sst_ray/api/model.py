@@ -1,0 +1,138 @@
+"""`load`: a stored model inside the user's own program."""
+
+import os
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any, NotRequired, TypedDict, get_args
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+
+from sst_ray import storage
+from sst_ray.data.decode import decode_square, to_rgb, to_square
+from sst_ray.data.depth import to_8_bits
+from sst_ray.data.files import reading
+from sst_ray.data.options import ReadOptions, from_decoding
+from sst_ray.data.ranges import retried
+from sst_ray.devices import Precision
+from sst_ray.errors import InputError, UnreadableImage
+from sst_ray.models.engine import Engine
+from sst_ray.models.store import find_model, load_model
+
+_PIXELS_AT_ONCE = 1 << 22
+_CHANNEL_COUNTS = (1, 3, 4)
+_Array = np.ndarray | torch.Tensor
+
+
+class Prediction(TypedDict):
+    label: str
+    score: float
+    top: dict[str, float]  # the likeliest classes and their scores, best first
+    embedding: NotRequired[np.ndarray]
+
+
+def load(model: str | os.PathLike[str], precision: Precision = "auto", data: ReadOptions | None = None) -> "Model":
+    """The model of a run folder or of the model/ folder in one.
+
+    Images are decoded as they were in training, unless `data` says otherwise.
+    """
+    if precision not in get_args(Precision):
+        raise InputError(f"precision={precision!r} is unknown. Give one of {', '.join(get_args(Precision))}.")
+    classifier = load_model(find_model(model))
+    changes = data.model_dump(exclude_unset=True) if data else {}
+    return Model(
+        Engine(classifier, precision), from_decoding(classifier.description.decoding).model_copy(update=changes)
+    )
+
+
+class Model:
+    def __init__(self, engine: Engine, options: ReadOptions) -> None:
+        self._engine, self._options = engine, options
+        self._size = engine.model.description.read_size
+        self.classes = list(engine.model.description.classes)
+
+    def predict(self, images: Any, top: int = 1, embeddings: bool = False) -> Any:
+        """A `Prediction` for one image, or a list of them for an iterable or a batch of four dimensions.
+
+        An image is a path, a URL, encoded bytes, a PIL image, an array or a tensor.
+        """
+        predictions = list(self.predict_each(images, top, embeddings))
+        return predictions[0] if _is_one(images) else predictions
+
+    def predict_each(self, images: Any, top: int = 1, embeddings: bool = False) -> Iterator[Prediction]:
+        """As `predict`, but it reads ahead by only one batch, so `images` may be endless."""
+        if not isinstance(top, int) or top < 1:
+            raise InputError(f"top={top!r} is not a number of classes. Give a whole number above 0.")
+        squares = (self._square(image, at) for at, image in enumerate([images] if _is_one(images) else images))
+        while batch := list(islice(squares, int(np.clip(_PIXELS_AT_ONCE // self._size**2, 1, 256)))):
+            for scores, embedding in zip(*self._engine(np.stack(batch)), strict=True):
+                best = {self.classes[at]: float(scores[at]) for at in np.argsort(-scores, kind="stable")[:top]}
+                label = next(iter(best))
+                prediction = Prediction(label=label, score=best[label], top=best)
+                if embeddings:
+                    prediction["embedding"] = embedding
+                yield prediction
+
+    def _square(self, image: Any, place: int) -> np.ndarray:
+        name = f"Image {place}"
+        if isinstance(image, str | os.PathLike):
+            name = storage.absolute(image)
+            image = _read(name)
+        try:
+            if isinstance(image, bytes | bytearray | memoryview):
+                return decode_square(bytes(image), self._size, self._options)
+            return to_square(to_rgb(_upright(image, self._options), self._options), self._size)
+        except (UnreadableImage, OSError) as error:  # Pillow decodes an opened file only now
+            raise UnreadableImage(f"{name}: {error}") from error
+
+
+def _is_one(images: Any) -> bool:
+    if isinstance(images, np.ndarray) and images.dtype.kind in "OSU":  # a column of paths or images
+        return False
+    if isinstance(images, _Array):
+        return images.ndim != 4
+    return isinstance(images, str | bytes | bytearray | memoryview) or not isinstance(images, Iterable)
+
+
+def _read(url: str) -> bytes:
+    if os.path.isdir(url):
+        raise InputError(f"{url} is a folder. Give a list of its files, or use sst_ray.predict(model, source, out).")
+    with reading(url):
+        return retried(lambda: storage.read_bytes(url))
+
+
+def _upright(image: Any, options: ReadOptions) -> Image.Image:
+    if isinstance(image, Image.Image):
+        return ImageOps.exif_transpose(image)
+    if not isinstance(image, _Array):
+        raise UnreadableImage(
+            f"{type(image).__name__} is not an image. Give a path, a URL, bytes, a PIL image, an array or a tensor."
+        )
+    values = _channels_last(image)
+    if not options.value_range:
+        if values.dtype.kind == "f" and values.min() < -0.05 * values.max():
+            raise UnreadableImage(
+                "it has negative values, as if normalised. The model normalises by itself: give pixels from 0 to 1 or "
+                "0 to 255, or load it with data=ReadOptions(value_range=(black, white))."
+            )
+        if values.dtype.kind in "iu" and values.itemsize > 2 and values.min() >= 0 and values.max() <= 255:
+            values = values.astype(np.uint8)  # NumPy's default integers, not a dim image of 12 bits
+    planes = [to_8_bits(values[..., :3], options.value_range), to_8_bits(values[..., 3:])]
+    return Image.fromarray(np.dstack(planes) if values.shape[2] > 1 else planes[0][..., 0])
+
+
+def _channels_last(image: _Array) -> np.ndarray:
+    """Where either end could be the channels, a tensor has them first and an array last."""
+    axes = (2, 0)
+    if isinstance(image, torch.Tensor):
+        image, axes = (image.float() if image.is_floating_point() else image).numpy(force=True), (0, 2)
+    if image.size and image.ndim == 2:
+        return image[..., None]
+    for axis in axes:
+        if image.size and image.ndim == 3 and image.shape[axis] in _CHANNEL_COUNTS:
+            return np.moveaxis(image, axis, 2)
+    raise UnreadableImage(
+        f"its shape is {image.shape}. Give (height, width), or 1, 3 or 4 channels before or after those; "
+        "a batch has four dimensions."
+    )
