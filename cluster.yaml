@@ -1,6 +1,7 @@
 # A Ray cluster on AWS, for `ray up cluster.yaml` from the root of the checkout.
-# docs/cluster.md makes the two instance profiles, the token and the image id that it needs.
+# docs/cluster.md makes the two instance profiles and the image id that it needs.
 cluster_name: sst-ray
+auth_mode: token
 max_workers: 12
 idle_timeout_minutes: 10  # long enough to outlast the pause between two stages
 
@@ -51,7 +52,6 @@ file_mounts:
   ~/sst-ray/pyproject.toml: ./pyproject.toml
   ~/sst-ray/README.md: ./README.md
   ~/sst-ray/LICENSE: ./LICENSE
-  ~/.ray/auth_token: ~/.ray/auth_token
 rsync_exclude: [__pycache__]
 # A worker that joins days later must get the head's versions, not the newest.
 cluster_synced_files: [~/versions.txt]
@@ -59,7 +59,7 @@ cluster_synced_files: [~/versions.txt]
 setup_commands:
   - sudo apt-get update && sudo apt-get -o DPkg::Lock::Timeout=600 install -y python3-venv
   - python3 -m venv ~/venv
-  - grep -q RAY_AUTH_MODE ~/.bashrc || echo 'export PATH=$HOME/venv/bin:$PATH RAY_AUTH_MODE=token' >> ~/.bashrc
+  - grep -qF '$HOME/venv/bin' ~/.bashrc || echo 'export PATH=$HOME/venv/bin:$PATH' >> ~/.bashrc
 head_setup_commands:
   - pip install ~/sst-ray boto3 && pip freeze --exclude sst-ray > ~/versions.txt
 worker_setup_commands:
