@@ -72,6 +72,12 @@ def _check(source: str, set: list[str], as_json: bool, whole: bool) -> None:
     print(json.dumps(result) if as_json else describe(result))
 
 
+def _report(runs: list[str], out: str | None) -> None:
+    from sst_ray.api.report import report
+
+    print(report(*runs, out=out))
+
+
 def _export(**options: Any) -> None:
     from sst_ray.api.export import export
 
@@ -154,6 +160,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--all", dest="whole", action="store_true", help="decode every image, however long that takes")
     add("--json", dest="as_json", action="store_true")
     add_set(add)
+
+    add = command("report", _report, "Rebuild a run's report.html and print its table, or compare several runs.")
+    add("runs", nargs="+", metavar="RUN", help="a run folder; it may be unfinished")
+    add("--out", metavar="FILE.html", help="also write a page that compares the runs")
 
     add = command("export", _export, "Write a model as one file that needs no sst-ray.")
     add("model", metavar="MODEL", help="a run folder, or the model/ folder in one")

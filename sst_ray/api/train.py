@@ -25,7 +25,7 @@ def train(
     `started` is the `time.time()` from which the budget counts; by default, now.
     """
     started = started or time.time()
-    settings = resolve(flags, config and os.fspath(config), set)
+    settings = resolve(flags, os.fspath(config) if config else None, set)
     _check_out(settings)
     return _carry_out(settings, started)
 
@@ -50,6 +50,7 @@ def _carry_out(settings: TrainSettings, started: float) -> dict[str, Any]:
     from sst_ray.recipes.inputs import read_inputs
     from sst_ray.recipes.plan import plan_phases
     from sst_ray.recipes.run import Run
+    from sst_ray.reporting.page import write_report
     from sst_ray.reporting.progress import Display
     from sst_ray.reporting.summary import Summary
     from sst_ray.runtime.base import Runtime
@@ -93,6 +94,9 @@ def _carry_out(settings: TrainSettings, started: float) -> dict[str, Any]:
         except BaseException as error:
             if "runtime" in vars(run):  # a command that was refused at the door leaves a finished run as it was
                 summary.write(status="interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
+                write_report(out)
             raise
     storage.write_bytes(f"{out}/config.yaml", as_yaml(settings).encode())
-    return summary.write(status="done")
+    summary.write(status="done")
+    write_report(out)
+    return summary.write()  # again, to count the report's time

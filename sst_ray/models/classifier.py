@@ -61,7 +61,7 @@ def make_backbone(description: Description, pretrained: bool = False, weights_fi
     backbone = timm.create_model(description.architecture, pretrained, num_classes=0, **options)  # type: ignore[arg-type]
     if description.stem_stride:
         assert isinstance(backbone, ResNet)
-        stem = nn.Conv2d(3, backbone.bn1.num_features, 3, description.stem_stride, 1, bias=False)
+        stem = nn.Conv2d(3, len(backbone.state_dict()["bn1.weight"]), 3, description.stem_stride, 1, bias=False)
         nn.init.kaiming_normal_(stem.weight, mode="fan_out", nonlinearity="relu")
         backbone.conv1, backbone.maxpool = stem, nn.Identity()  # type: ignore[assignment]
     return backbone

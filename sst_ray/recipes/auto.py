@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sst_ray import storage
 from sst_ray.data.slices import shuffled
 from sst_ray.models.origins import Origin
 from sst_ray.recipes import advice
@@ -22,7 +21,7 @@ from sst_ray.recipes.refit import Refit, refit, refit_seconds
 from sst_ray.recipes.run import CLOSING_SECONDS, Run
 from sst_ray.recipes.students import STEP_COST, Student, run_lessons
 from sst_ray.recipes.symmetry import safe_augment
-from sst_ray.recipes.teacher import Trunk, labels_only_teacher, true_classes
+from sst_ray.recipes.teacher import Probed, labels_only_teacher
 from sst_ray.stages.predict import Outputs, Predict
 from sst_ray.tasks.metrics import best_temperature, tempered
 
@@ -38,10 +37,11 @@ def self_train(run: Run, phases: list[Phase]) -> None:
     if settings.model:
         origin = Origin.of(settings.model, settings.init)
         run.new_model(origin, origin.describe(run.inputs.classes, run.inputs.side, settings.size), settings.seed)
-    trunk, probe, record = labels_only_teacher(run)
+    best, teacher = labels_only_teacher(run)
     board = Board(run)
-    baseline = board.enter(trunk.candidate("baseline", probe))
-    state = _Auto(run, board, trunk, record["taps_for_stream"], baseline, baseline, baseline, baseline)
+    baseline = board.enter(best.trunk.candidate("baseline", best.key))
+    probe = baseline if teacher is best else teacher.trunk.candidate("probe", teacher.key)
+    state = _Auto(run, board, teacher, probe, baseline, teacher=probe, best=baseline)
     state.publish()
     for phase in phases:
         run.phase = phase
@@ -54,8 +54,7 @@ def self_train(run: Run, phases: list[Phase]) -> None:
 class _Auto:
     run: Run
     board: Board
-    trunk: Trunk
-    taps: str
+    probed: Probed
     probe: Candidate
     baseline: Candidate  # the best on the labels alone
     teacher: Candidate  # the best head
@@ -68,7 +67,7 @@ class _Auto:
 
     def refit_head(self) -> None:
         run, phase = self.run, self.run.phase
-        rate = inference_rate(run, self.trunk.key)
+        rate = inference_rate(run, self.probed.trunk.key)
         available = sum(len(segment.rows) for segment in phase.segments)
         plan = phase.decide("labelling", lambda: self._plan_labelling(rate, available))
         if not plan["images"]:
@@ -90,11 +89,11 @@ class _Auto:
         self.slices += fresh
 
         name = f"round-{self.rounds}"
-        self.stream = refit(f"{name}/refit", self.trunk, self.taps, self.probe, self.slices, like)
+        self.stream = refit(f"{name}/refit", self.probed, self.slices, like)
         if self.stream.related:
-            candidate = self.board.enter(self.trunk.candidate(name, self.stream.key))
+            candidate = self.board.enter(self.probed.trunk.candidate(name, self.stream.key))
             self.teacher = candidate if candidate.beats(self.probe) else self.probe
-            self.best = self.teacher if self.teacher.beats(self.best) else self.best
+            self.best = candidate if candidate.beats(self.best) else self.best
             self.publish()
 
     def _plan_labelling(self, rate: float, available: int) -> dict[str, float]:
@@ -154,7 +153,7 @@ class _Auto:
 
     def _student(self, seconds: float) -> Student:
         run, settings = self.run, self.run.settings
-        augment = safe_augment(run, self.trunk)
+        augment = safe_augment(run, self.probed.trunk)
         if settings.auto.student == "teacher":
             from sst_ray.recipes.teacher import teacher_origin
 
@@ -174,7 +173,7 @@ class _Auto:
         A linear head taught in the same way has the same advantage, and cross-validation shows how large that is.
         """
         assert self.stream
-        stored = self.trunk.stored_head(self.stream.key)
+        stored = self.probed.trunk.stored_head(self.stream.key)
         own, fair, flattered = (
             tempered(scores, best_temperature(scores, student.truth))
             for scores in (student.scores, stored["held_out"].numpy(), stored["imitation"].numpy())
@@ -193,10 +192,9 @@ class _Auto:
 
     def conclude(self) -> None:
         run, stream = self.run, self.stream
-        held_out = self.trunk.stored_head(self.teacher.model)["held_out"]
-        advice.write_doubtful_labels(run, Scored(held_out.numpy(), true_classes(run).numpy()))
+        advice.write_doubtful_labels(run, self.probed.trunk.held_out(self.teacher.model))
         if stream and stream.related:
-            advice.write_label_next(run, storage.read_table(f"{stream.folder}/label_next.parquet"))
+            advice.write_label_next(run, stream.worth_labelling())
             run.summary.content["pseudo_labels"] = f"stages/{stream.key}/labels.parquet"
         if stream and stream.related < stream.seen:
             run.note(

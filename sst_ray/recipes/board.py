@@ -33,6 +33,12 @@ class Scored:
             return self
         return Scored(self.scores[other.places], self.truth[other.places], other.places)
 
+    def beats(self, other: "Scored", by_errors: float = 0) -> bool:
+        """Whether these scores are nearer the truth, by that many standard errors."""
+        mine, theirs = self.like(other), other.like(self)
+        lead = metrics.brier_scores(theirs.scores, theirs.truth) - metrics.brier_scores(mine.scores, mine.truth)
+        return bool(lead.mean() > by_errors * lead.std() / len(lead) ** 0.5)
+
     @property
     def right(self) -> np.ndarray:
         return self.scores.argmax(1) == self.truth
@@ -55,11 +61,8 @@ class Candidate:
             self.temperature = metrics.best_temperature(self.check.scores, self.check.truth)
 
     def beats(self, other: "Candidate", by_errors: float = 0) -> bool:
-        """Whether this model's checked scores are nearer the truth, by that many standard errors."""
         assert self.check and other.check
-        mine, theirs = self.check.like(other.check), other.check.like(self.check)
-        lead = metrics.brier_scores(theirs.scores, theirs.truth) - metrics.brier_scores(mine.scores, mine.truth)
-        return bool(lead.mean() > by_errors * lead.std() / len(lead) ** 0.5)
+        return self.check.beats(other.check, by_errors)
 
 
 def in_order_of(rows: pa.Table, table: pa.Table) -> pa.Table:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import pyarrow as pa
 import torch
@@ -9,9 +11,10 @@ import torch.nn.functional as F
 
 from sst_ray import storage
 from sst_ray.data.rows import SCHEMA, fingerprint
-from sst_ray.recipes.board import Candidate, Scored
+from sst_ray.recipes.advice import MOST_LISTED
+from sst_ray.recipes.board import Scored
 from sst_ray.recipes.labelling import SOFT_TOP, usable_parts
-from sst_ray.recipes.teacher import Trunk, embeddings_of, true_classes
+from sst_ray.recipes.teacher import Probed, embeddings_of, true_classes
 from sst_ray.stages.predict import Predict
 from sst_ray.stages.stage import Record
 from sst_ray.tasks.metrics import best_temperature
@@ -22,106 +25,124 @@ from sst_ray.teaching.relatedness import relatedness
 from sst_ray.teaching.review import worth_labelling
 from sst_ray.teaching.spread import Spreader
 
-MOST_IMAGES = 40_000  # that the head is fitted to; it then labels all the others
+_MOST_IMAGES = 40_000  # that the head is fitted to; it then labels all the others
 _LEAST_IMAGES = 20
-_SUGGESTIONS = 100
 
 
 @dataclass
 class Refit:
     key: str
-    seen: int
-    related: int  # none: there is no head and there are no labels
     folder: str
+    seen: int
+    related: int  # if none, there is no head and there are no labels
 
     def labels(self) -> pa.Table:
         return storage.read_table(f"{self.folder}/labels.parquet")
 
-
-@dataclass
-class _Attempt:
-    head: Head
-    imitation: Head
-    candidate: Candidate
+    def worth_labelling(self) -> pa.Table:
+        return storage.read_table(f"{self.folder}/label_next.parquet")
 
 
 def refit_seconds(images: int, classes: int) -> float:
     """A rough upper figure, for planning."""
-    return 5 + min(images, MOST_IMAGES) / 2000 * (1 + classes / 300) + images / 8000
+    return 5 + min(images, _MOST_IMAGES) / 2000 * (1 + classes / 300) + images / 8000
 
 
-def refit(name: str, trunk: Trunk, taps: str, baseline: Candidate, slices: list[Predict], like: Predict) -> Refit:
+def refit(name: str, probe: Probed, slices: list[Predict], like: Predict) -> Refit:
     """`like` holds labelled images that were embedded exactly as the slices were."""
-    run = trunk.run
+    run = probe.trunk.run
+    columns = ["source", "key", "label", "stamp", "decoding"]
+    usable = [[stage.key, *map(fingerprint, usable_parts(run, stage, columns))] for stage in slices]
+    stage = run.here(name, ["refit", probe.key, usable, like.key], _Refitting(probe, slices, like).work)
+    record = stage.record() or {}
+    return Refit(stage.key, stage.folder, record["images"], record["related"])
 
-    def parts() -> Iterator[pa.Table]:
-        return (part for stage in slices for part in usable_parts(run, stage))
 
-    def work(folder: str) -> Record:
-        stride = 1 + (sum((stage.record() or {})["images"] for stage in slices) - 1) // MOST_IMAGES
-        sample = [embeddings_of(part)[::stride].clone() for part in parts()]
-        if sum(map(len, sample)) < _LEAST_IMAGES:
-            return {"images": sum(map(len, sample)), "related": 0}
-        embeddings, width = torch.cat(sample), trunk.labelled.shape[1]
-        del sample
-        space = Space.of(
-            torch.cat([trunk.labelled, embeddings[:: 1 + len(embeddings) // 8000]]),
-            tap_choices(trunk.taps, width)[taps],
-        )
-        labelled, stream = space(trunk.labelled), space(embeddings)
-        judge = relatedness(space(embeddings_of(like.result(["embedding"]))), stream)
-        kept = stream if judge is None else stream[judge(stream)[:, 0] > 0]
+class _Fitted(NamedTuple):
+    head: Head
+    imitation: Head
+    held_out: Scored
+    judge: Head | None  # positive for the images that it was fitted to; None for all
 
-        enough = len(kept) >= max(_LEAST_IMAGES, 0.03 * len(stream))  # fewer are the filter's own mistakes
-        best = _attempt(trunk, space, labelled, kept) if enough else None
-        if len(kept) < len(stream) / 2:  # images from another camera look unrelated, and may still help
-            whole = _attempt(trunk, space, labelled, stream)
-            if whole.candidate.beats(baseline, 2) and (best is None or whole.candidate.beats(best.candidate, 2)):
-                best, judge = whole, None
-        if best is None:
-            return {"images": stride * len(stream), "related": 0}
 
-        check = best.candidate.check
-        assert check
-        head = best.head.scaled(1 / best_temperature(check.scores, check.truth))
-        tables, points, seen = [], [], 0
-        for part in parts():
-            seen += len(part)
-            mine = space(embeddings_of(part))
-            related = torch.ones(len(part), dtype=torch.bool) if judge is None else judge(mine)[:, 0] > 0
-            rows = part.select(SCHEMA.names).filter(related.numpy())
-            tables.append(with_scores(rows, head(mine[related]).softmax(1).numpy(), run.inputs.classes, SOFT_TOP))
-            if sum(map(len, points)) < MOST_IMAGES:
-                points.append(mine[related])
-        labels, first = pa.concat_tables(tables).combine_chunks(), torch.cat(points)
-        storage.write_table(f"{folder}/labels.parquet", labels)
-        storage.write_table(
-            f"{folder}/label_next.parquet", labels.take(worth_labelling(first, head(first).softmax(1), _SUGGESTIONS))
-        )
-        imitation = best.imitation(labelled).softmax(1)
+@dataclass
+class _Refitting:
+    probe: Probed
+    slices: list[Predict]
+    like: Predict
+
+    def work(self, folder: str) -> Record:
+        trunk = self.probe.trunk
+        fitted = self._best_fit() if len(self._sample) >= _LEAST_IMAGES else None
+        if fitted is None:
+            return {"images": self._stride * len(self._sample), "related": 0}
         trunk.store_head(
-            folder, space.lift(best.head, width), held_out=torch.from_numpy(check.scores), imitation=imitation
+            folder,
+            self._space.lift(fitted.head, trunk.labelled.shape[1]),
+            held_out=torch.from_numpy(fitted.held_out.scores),
+            imitation=fitted.imitation(self._space(trunk.labelled)).softmax(1),
         )
+        return self._relabel(folder, fitted)
+
+    def _parts(self) -> Iterator[pa.Table]:
+        return (part for stage in self.slices for part in usable_parts(self.probe.trunk.run, stage))
+
+    @cached_property
+    def _stride(self) -> int:
+        return 1 + (sum((stage.record() or {})["images"] for stage in self.slices) - 1) // _MOST_IMAGES
+
+    @cached_property
+    def _sample(self) -> torch.Tensor:
+        parts = [embeddings_of(part)[:: self._stride].clone() for part in self._parts()]
+        return torch.cat(parts) if parts else torch.empty(0)
+
+    @cached_property
+    def _space(self) -> Space:
+        trunk = self.probe.trunk
+        groups = tap_choices(trunk.taps, trunk.labelled.shape[1])[self.probe.taps]
+        return Space.of(torch.cat([trunk.labelled, self._sample[:: 1 + len(self._sample) // 8000]]), groups)
+
+    def _best_fit(self) -> _Fitted | None:
+        stream = self._space(self._sample)
+        judge = relatedness(self._space(embeddings_of(self.like.result(["embedding"]))), stream)
+        kept = stream[_related(judge, stream)]
+        enough = len(kept) >= max(_LEAST_IMAGES, 0.03 * len(stream))  # fewer are the judge's own mistakes
+        best = self._fit(kept, judge) if enough else None
+        if len(kept) < len(stream) / 2:  # images from another camera look unrelated, and may still help
+            whole = self._fit(stream, None)
+            rivals = [self.probe.trunk.held_out(self.probe.key), *([best.held_out] if best else [])]
+            if all(whole.held_out.beats(rival, 2) for rival in rivals):
+                return whole
+        return best
+
+    def _fit(self, stream: torch.Tensor, judge: Head | None) -> _Fitted:
+        trunk = self.probe.trunk
+        labelled, truth = self._space(trunk.labelled), true_classes(trunk.run)
+        targets = F.one_hot(truth, len(trunk.run.inputs.classes)).float()
+        spreader = Spreader(labelled, stream)
+        held_out = torch.empty_like(targets)
+        for held in folds(truth, FOLDS):
+            held_out[held] = spreader.fit(targets * ~held[:, None])[0](labelled[held]).softmax(1)
+        head, soft = spreader.fit(targets)
+        return _Fitted(head, spreader.imitation(soft), Scored(held_out.numpy(), truth.numpy()), judge)
+
+    def _relabel(self, folder: str, fitted: _Fitted) -> Record:
+        head = fitted.head.scaled(1 / best_temperature(fitted.held_out.scores, fitted.held_out.truth))
+        classes, tables, first, seen = self.probe.trunk.run.inputs.classes, [], [], 0
+        for part in self._parts():
+            points = self._space(embeddings_of(part))
+            related = _related(fitted.judge, points)
+            rows = part.select(SCHEMA.names).filter(related.numpy())
+            tables.append(with_scores(rows, head(points[related]).softmax(1).numpy(), classes, SOFT_TOP))
+            if seen < _MOST_IMAGES:
+                first.append(points[related])
+            seen += len(part)
+        labels, points = pa.concat_tables(tables).combine_chunks(), torch.cat(first)
+        storage.write_table(f"{folder}/labels.parquet", labels)
+        suggested = worth_labelling(points, head(points).softmax(1), MOST_LISTED)
+        storage.write_table(f"{folder}/label_next.parquet", labels.take(pa.array(suggested, pa.int64())))
         return {"images": seen, "related": len(labels)}
 
-    usable = [
-        [
-            stage.key,
-            [fingerprint(part) for part in usable_parts(run, stage, ["key", "label", "stamp", "decoding", "source"])],
-        ]
-        for stage in slices
-    ]
-    stage = run.here(name, ["refit", baseline.model, taps, usable, like.key], work)
-    record = stage.record() or {}
-    return Refit(stage.key, record["images"], record["related"], stage.folder)
 
-
-def _attempt(trunk: Trunk, space: Space, labelled: torch.Tensor, stream: torch.Tensor) -> _Attempt:
-    truth = true_classes(trunk.run)
-    targets = F.one_hot(truth, len(trunk.run.inputs.classes)).float()
-    spreader = Spreader(labelled, stream)
-    held_out = torch.empty_like(targets)
-    for held in folds(truth, FOLDS):
-        held_out[held] = spreader.fit(targets * ~held[:, None])[0](labelled[held]).softmax(1)
-    head, soft = spreader.fit(targets)
-    return _Attempt(head, spreader.imitation(soft), Candidate("", "", Scored(held_out.numpy(), truth.numpy())))
+def _related(judge: Head | None, points: torch.Tensor) -> torch.Tensor:
+    return torch.ones(len(points), dtype=torch.bool) if judge is None else judge(points)[:, 0] > 0

@@ -5,10 +5,10 @@ import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -30,6 +30,7 @@ from sst_ray.stages.fit import Fit
 from sst_ray.stages.predict import Outputs, Predict
 from sst_ray.stages.stage import Record, Stage, model_folder
 
+S = TypeVar("S", bound=Stage)
 CLOSING_SECONDS = 8  # for storing the model, writing the report and stopping Ray
 
 
@@ -164,8 +165,8 @@ class Run:
                 f"will do is --time {least}s" + ("." if cost is None else f", which costs ${cost:.2f}.")
             )
 
-    def _unfinished(self, stages: Any) -> list[Any]:
-        todo = []
+    def _unfinished(self, stages: Sequence[S]) -> list[S]:
+        todo: list[S] = []
         for stage in stages:
             if record := stage.record():
                 self.phase.reused_seconds += record["seconds"]
@@ -184,7 +185,7 @@ class Run:
         self.display.say(f"{stage.name}: {ending}")
 
     @contextlib.contextmanager
-    def _watching(self, stages: list[Any]) -> Iterator[None]:
+    def _watching(self, stages: Sequence[Stage]) -> Iterator[None]:
         """Shows the stages' progress, and enters each in the summary as it finishes."""
         waiting, stop = list(stages), threading.Event()
 

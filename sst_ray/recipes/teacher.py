@@ -22,7 +22,9 @@ from sst_ray.teaching.linear import Head
 from sst_ray.teaching.probe import fit_probes
 
 _BASELINE_SHARE = 0.4  # the most of the budget that embedding the labelled sets may take
-_WORTH_LARGER = 0.93  # a larger input must bring the loss down to this share
+_CHEAP_SHARE = 0.15  # a larger input that takes no more of the budget than this need only be better
+_COST_POWER = 2.15  # how a transformer's time grows with the side of its input
+_CLEARLY = 3  # otherwise it must be better by this many standard errors
 
 
 @dataclass
@@ -36,6 +38,10 @@ class Trunk:
     def taps(self) -> int:
         return len(load_description(model_folder(self.run.store, self.key)).taps)
 
+    @cached_property
+    def size(self) -> int:
+        return load_description(model_folder(self.run.store, self.key)).size
+
     def embedding(self, name: str, rows: pa.Table, outputs: Outputs | None = None, **options: object) -> Predict:
         return self.run.prediction(name, self.key, rows, outputs or Outputs(embedding=True), **options)
 
@@ -46,14 +52,13 @@ class Trunk:
 
     @cached_property
     def labelled(self) -> torch.Tensor:
-        size = load_description(model_folder(self.run.store, self.key)).size
-        return self.embed(f"baseline/embed-{size}px", self.run.inputs.labeled)
+        return self.embed(f"baseline/embed-{self.size}px", self.run.inputs.labeled)
 
     @cached_property
     def judges(self) -> dict[str, tuple[torch.Tensor, np.ndarray]]:
         inputs = self.run.inputs
         return {
-            name: (self.embed(f"baseline/embed-{name}", rows), class_numbers(rows, inputs.classes))
+            name: (self.embed(f"baseline/embed-{name}-{self.size}px", rows), class_numbers(rows, inputs.classes))
             for name, rows in (("val", inputs.val), ("test", inputs.test))
             if rows is not None
         }
@@ -68,15 +73,29 @@ class Trunk:
     def stored_head(self, key: str) -> dict[str, torch.Tensor]:
         return safetensors.torch.load(storage.read_bytes(f"{self.run.store}/{key}/head.safetensors"))
 
+    def held_out(self, key: str) -> Scored:
+        """The cross-validation that was stored with a head."""
+        return Scored(self.stored_head(key)["held_out"].numpy(), true_classes(self.run).numpy())
+
     def candidate(self, name: str, key: str) -> Candidate:
-        """The stored head, scored on --val or else by the cross-validation that was stored with it."""
         stored = self.stored_head(key)
         head = Head(stored["weight"], stored["bias"])
         scored = {
             name: Scored(head(seen.float()).softmax(1).numpy(), truth) for name, (seen, truth) in self.judges.items()
         }
-        held_out = Scored(stored["held_out"].numpy(), true_classes(self.run).numpy())
-        return Candidate(name, key, scored.get("val", held_out), scored.get("test"))
+        return Candidate(name, key, scored.get("val") or self.held_out(key), scored.get("test"))
+
+
+@dataclass
+class Probed:
+    """A trunk with the best head that the labels alone give it."""
+
+    trunk: Trunk
+    key: str
+    taps: str  # the choice of taps for heads that also learn from the stream
+
+    def beats(self, other: "Probed", by_errors: float) -> bool:
+        return self.trunk.held_out(self.key).beats(other.trunk.held_out(other.key), by_errors)
 
 
 def embeddings_of(table: pa.Table) -> torch.Tensor:
@@ -94,8 +113,8 @@ def teacher_origin(run: Run, gpus: bool) -> Origin:
     return Origin.of(settings.auto.teacher, settings.init, "dinov2-base" if gpus else "dinov2-small")
 
 
-def labels_only_teacher(run: Run) -> tuple[Trunk, str, Record]:
-    """The trunk, and the key and record of its best probe. A larger input is used only where it pays."""
+def labels_only_teacher(run: Run) -> tuple[Probed, Probed]:
+    """The best probe, and the one to label the stream with: a larger input does that only where it pays."""
     inputs = run.inputs
     origin = teacher_origin(run, gpus=False)
     _trunk(run, origin, _small_size(run, origin))  # missing weights are refused before Ray starts
@@ -111,13 +130,17 @@ def labels_only_teacher(run: Run) -> tuple[Trunk, str, Record]:
             return small
         spare = max(0, _BASELINE_SHARE * run.phase.left() * rate - len(inputs.labeled)) / images
         largest = 336 if run.runtime.gpus and inputs.side > 224 else 224
-        size = origin.patch * math.floor(min(largest, small * spare ** (1 / 2.15)) / origin.patch)
+        size = origin.patch * math.floor(min(largest, small * spare ** (1 / _COST_POWER)) / origin.patch)
         return size if size > 1.2 * small else small
 
     if (large := run.phase.decide("largest teacher size", affordable_size)) > small:
         trunks.append(_trunk(run, origin, large))
-    probes = [(trunk, *_probe(trunk)) for trunk in trunks]
-    return probes[-1] if probes[-1][2]["loss"] < _WORTH_LARGER * probes[0][2]["loss"] else probes[0]
+    probes = [_probe(trunk) for trunk in trunks]
+    cheaper, larger = probes[0], probes[-1]
+    seconds = sum(len(segment.rows) for segment in run.phase.segments) * (large / small) ** _COST_POWER
+    cheap = seconds / inference_rate(run, cheaper.trunk.key) < _CHEAP_SHARE * (run.phase.budget or 0)
+    best, teacher = (larger if larger.beats(cheaper, margin) else cheaper for margin in (0, 0 if cheap else _CLEARLY))
+    return best, teacher
 
 
 def _small_size(run: Run, origin: Origin) -> int:
@@ -131,7 +154,7 @@ def _trunk(run: Run, origin: Origin, size: int) -> Trunk:
     return Trunk(run, run.new_model(origin, description, 0))
 
 
-def _probe(trunk: Trunk) -> tuple[str, Record]:
+def _probe(trunk: Trunk) -> Probed:
     run, embeddings = trunk.run, trunk.labelled
 
     def work(folder: str) -> Record:
@@ -139,7 +162,7 @@ def _probe(trunk: Trunk) -> tuple[str, Record]:
         trunk.store_head(folder, probes[0].head, held_out=probes[0].held_out)
         # With a stream to estimate their covariance from, more taps do better than the last alone.
         wide = next(probe.choice for probe in probes if probe.choice != "last")
-        return {"images": len(embeddings), "loss": probes[0].loss, "taps": probes[0].choice, "taps_for_stream": wide}
+        return {"images": len(embeddings), "taps": probes[0].choice, "taps_for_stream": wide}
 
-    stage = run.here("baseline/probe", ["probe", trunk.embedding("", run.inputs.labeled).key], work)
-    return stage.key, stage.record() or {}
+    stage = run.here(f"baseline/probe-{trunk.size}px", ["probe", trunk.embedding("", run.inputs.labeled).key], work)
+    return Probed(trunk, stage.key, (stage.record() or {})["taps_for_stream"])

@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,9 @@ def decoded(pieces: list[tuple[pa.Table, bytes]], size: int) -> ray.data.Dataset
     quiet_ray_data()
     items = [{"rows": pickle.dumps(rows), "note": note} for rows, note in pieces]
     dataset = ray.data.from_items(items, override_num_blocks=len(items))
-    return dataset.map_batches(_decode, fn_args=[size], batch_size=None, batch_format="pyarrow", num_cpus=DECODE_CPUS)
+    return dataset.map_batches(
+        partial(_decode, size=size), batch_size=None, batch_format="pyarrow", num_cpus=DECODE_CPUS
+    )
 
 
 def unpack(block: pa.Table, size: int) -> Iterator[tuple[Loaded, bytes]]:

@@ -76,12 +76,12 @@ class OnRay(Runtime):
             num_gpus=1 / per_worker if self.gpus else 0,
         )
         for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-            yield from map(pickle.loads, block["result"].to_pylist())
+            yield from map(pickle.loads, pa.table(block)["result"].to_pylist())
 
     def call(self, function: Callable[[], T]) -> T:
         if self.layout.local and not self.gpus:
             return _with_threads(function, self.layout.threads_each)  # the same cores, and torch is already loaded
-        task = ray.remote(num_cpus=self.layout.cpus_each, num_gpus=int(self.gpus), max_calls=int(self.gpus))(
+        task: Any = ray.remote(num_cpus=self.layout.cpus_each, num_gpus=int(self.gpus), max_calls=int(self.gpus))(
             _with_threads
         )
         return ray.get(task.remote(function, self.layout.threads_each))

@@ -64,16 +64,17 @@ def tempered(scores: np.ndarray, temperature: float) -> np.ndarray:
 
 
 def best_temperature(scores: np.ndarray, truth: np.ndarray) -> float:
-    """The temperature that best calibrates held-out scores.
+    """The temperature that brings held-out scores nearest the truth.
 
-    Targets are smoothed by one image's worth, so that a small sample with no mistakes does not give certainty.
+    The error is squared, since log loss lets a few confident mistakes make every score timid. Targets are smoothed by
+    one image's worth, so that a small sample with no mistakes does not give certainty.
     """
     scores, truth = scores[:: 1 + len(truth) // 5000], truth[:: 1 + len(truth) // 5000]
-    doubt = 1 / (len(truth) + 2)
+    trust = 1 - 1 / (len(truth) + 2)
 
     def loss(temperature: float) -> float:
-        logs = np.log(tempered(scores, temperature).clip(1e-12))
-        return float(-(1 - doubt) * logs[np.arange(len(truth)), truth].mean() - doubt * logs.mean())
+        calibrated = tempered(scores, temperature)
+        return float(np.square(calibrated).sum() - 2 * trust * calibrated[np.arange(len(truth)), truth].sum())
 
-    coarse = min(np.geomspace(0.01, 30, 14), key=loss)
+    coarse = min(np.geomspace(0.02, 20, 13), key=loss)
     return float(min(coarse * np.geomspace(0.6, 1.7, 13), key=loss))

@@ -9,7 +9,8 @@ def worth_labelling(points: torch.Tensor, scores: torch.Tensor, count: int) -> l
     top = scores.topk(2).values
     unsure = (top[:, 0] - top[:, 1]).argsort()[: min(20 * count, max(count, len(points) // 5))]
     similarity = F.normalize(points[unsure], dim=1) @ F.normalize(points[unsure], dim=1).T
-    covered, chosen = torch.zeros(len(unsure)), []
+    covered = torch.zeros(len(unsure))
+    chosen: list[int] = []
     for _ in range(min(count, len(unsure))):
         gains = (similarity - covered).clamp(min=0).sum(1)
         gains[chosen] = -1

@@ -1,0 +1,105 @@
+"""Accuracy at equal time: `python -m benchmarks.accuracy [TASK:METHOD ...]`.
+
+Each result is kept in the output folder, so rows can be run one at a time. The table shows all that are there.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import accuracy_peers as peers
+from sst_ray import evaluate
+from sst_ray.data import shots
+from sst_ray.data.load import load, typical_side
+from sst_ray.data.rows import counts
+from sst_ray.data.source import list_source
+from sst_ray.tasks.targets import class_numbers
+
+
+@dataclass
+class Task:
+    labeled: str
+    unlabeled: str
+    test: str
+    seed: int = 0
+    shots: int | None = None
+
+
+TASKS = {
+    **{f"eurosat-{n}": Task(f"eurosat/labeled-{n}", "eurosat/unlabeled", "eurosat/test", n) for n in range(3)},
+    "eurosat-unrelated": Task("eurosat/labeled-0", "imagenet-small", "eurosat/test"),
+    "eurosat-mixed": Task("eurosat/labeled-0", "{eurosat/unlabeled,imagenet-small}", "eurosat/test"),
+    "cifar100": Task("cifar100/train.parquet", "cifar100/train.parquet", "cifar100/test.parquet", shots=10),
+}
+PRESETS = {
+    "auto": [],
+    "auto-resnet18": ["--model", "resnet18"],
+    "auto-scratch": ["--init", "scratch"],
+    "paper": ["--preset", "paper", "--model", "resnet18"],
+    "fixmatch": ["--preset", "fixmatch"],
+}
+PEERS = ("fine-tune", "fine-tune-scratch", "probe")
+
+
+def run_preset(task, method, data, seconds, out):
+    command = [sys.executable, "-m", "sst_ray", "train", "--time", f"{seconds}s", "--seed", str(task.seed)]
+    command += ["--labeled", data / task.labeled, "--unlabeled", data / task.unlabeled, "--out", out, *PRESETS[method]]
+    start = time.time()
+    subprocess.run([*command, *(["--shots", str(task.shots)] if task.shots else [])], check=True, stdout=sys.stderr)
+    took = time.time() - start
+    summary = json.loads((out / "summary.json").read_text())
+    final = evaluate(out, data / task.test)
+    same = summary["baseline"]["key"] == summary["final"]["key"]
+    return {"accuracy": final["accuracy"], "calibration_error": final["calibration_error"], "seconds": took} | {
+        "model": "the baseline" if same else f"{summary['final']['name']}, {summary['final']['architecture']}"
+    }
+
+
+def run_peer(task, method, data, seconds):
+    labeled, test = (list_source(str(data / name), role="labeled").rows for name in (task.labeled, task.test))
+    if task.shots:
+        labeled = shots.draw(labeled, task.shots, task.seed)[0]
+    classes, side = list(counts(labeled["label"])), min(224, typical_side(labeled))
+    given = load(labeled, side).pixels, class_numbers(labeled, classes), load(test, side).pixels
+    if method == "probe":
+        guesses = peers.linear_probe(*given)
+    else:
+        guesses = peers.fine_tune(*given, seconds * os.cpu_count(), task.seed, pretrained=method == "fine-tune")
+    return {"accuracy": float(np.mean(guesses == class_numbers(test, classes)))}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", help=f"tasks: {', '.join(TASKS)}; methods: {', '.join([*PRESETS, *PEERS])}")
+    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+    parser.add_argument("--out", type=Path, default=Path("runs/accuracy"))
+    parser.add_argument("--seconds", type=int, default=600)
+    options = parser.parse_args()
+    data = options.data.resolve()
+    options.out.mkdir(parents=True, exist_ok=True)
+    for task, method in (row.split(":") for row in options.rows):
+        name = f"{task}.{method}.{options.seconds}s"
+        if method in PEERS:
+            result = run_peer(TASKS[task], method, data, options.seconds)
+        else:
+            result = run_preset(TASKS[task], method, data, options.seconds, options.out / name)
+        (options.out / f"{name}.json").write_text(json.dumps(result))
+
+    print("| Task | Method | Budget | Accuracy | Calibration error | Took | Delivered |\n" + "|---" * 7 + "|")
+    for path in sorted(options.out.glob("*.json")):
+        result = json.loads(path.read_text())
+        cells = [*path.stem.split("."), f"{result['accuracy']:.2%}"]
+        if "model" in result:
+            cells += [f"{result['calibration_error']:.1%}", f"{result['seconds']:.0f} s", result["model"]]
+        print("| " + " | ".join(cells) + " |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,124 @@
+"""The linear algebra of `auto`, on generated embeddings, and the statistics that it reports."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from scipy import stats
+
+from sst_ray.data.lookalikes import Lookalikes, signatures
+from sst_ray.tasks import metrics
+from sst_ray.teaching.linear import Head, Space, folds
+from sst_ray.teaching.probe import accuracy_kept, fit_probes
+from sst_ray.teaching.relatedness import relatedness
+from sst_ray.teaching.review import worth_labelling
+from sst_ray.teaching.spread import Spreader
+
+
+def clusters(classes, width=48, noise=1.6):
+    """A function that draws so many points of each class."""
+    torch.manual_seed(0)
+    centres = torch.randn(classes, width)
+
+    def draw(counts):
+        labels = torch.arange(classes).repeat_interleave(torch.tensor(counts))
+        return centres[labels] + noise * torch.randn(len(labels), width), labels
+
+    return draw
+
+
+def accuracy(head, points, labels):
+    return (head(points).argmax(1) == labels).float().mean().item()
+
+
+@pytest.mark.parametrize(
+    ("labels", "stream", "noise"),
+    [
+        ([3] * 10, [200] * 10, 1.8),
+        ([4, 4], [500, 500], 2.2),
+        ([2, 2, 3, 3, 20, 30], [200] * 6, 1.8),
+        ([3] * 6, [1500, 700, 300, 150, 80, 40], 1.8),
+        ([2] * 1000, [8] * 1000, 0.9),
+    ],
+    ids=["even", "two classes", "uneven labels", "uneven stream", "a thousand classes"],
+)
+def test_the_stream_improves_on_the_labels_alone(labels, stream, noise):
+    draw = clusters(len(labels), noise=noise)
+    (points, truth), (unlabelled, _), test = draw(labels), draw(stream), draw([3000 // len(labels)] * len(labels))
+    before = accuracy(fit_probes(points, truth, len(labels), taps=0)[0].head, *test)
+    head, soft = Spreader(points, unlabelled).fit(F.one_hot(truth).float())
+    assert 1 - accuracy(head, *test) < 0.8 * (1 - before)
+    torch.testing.assert_close(soft.sum(1), torch.ones(len(soft)))
+
+
+def test_one_label_a_class_gives_a_working_head():
+    draw = clusters(5, noise=0.5)
+    probe = fit_probes(*draw([1] * 5), 5, taps=0)[0]
+    assert accuracy(probe.head, *draw([50] * 5)) > 0.9
+    assert probe.held_out.isfinite().all()
+
+
+def test_unrelated_images_are_told_from_related_ones():
+    draw = clusters(5)
+    (labelled, _), (related, _) = draw([20] * 5), draw([200] * 5)
+    unrelated = torch.randn(2000, 48) + 2 * torch.randn(48)
+    assert relatedness(labelled, related) is None
+    judge = relatedness(labelled, torch.cat([related, unrelated]))
+    assert (judge(related) > 0).float().mean() > 0.9
+    assert (judge(unrelated) > 0).float().mean() < 0.02
+
+
+def test_a_head_in_a_subspace_is_the_same_head_on_whole_embeddings():
+    torch.manual_seed(0)
+    embeddings = torch.randn(30, 2000) + 3
+    space = Space.of(embeddings, [slice(100, 700), slice(1000, 2000)])
+    head = Head(torch.randn(space.basis.shape[1], 4), torch.randn(4))
+    torch.testing.assert_close(space.lift(head, 2000)(embeddings), head(space(embeddings)), atol=1e-4, rtol=0)
+
+
+def test_folds_hold_out_each_image_once_and_share_out_each_class():
+    labels = torch.arange(4).repeat(10)
+    masks = torch.stack(folds(labels, 5))
+    assert (masks.sum(0) == 1).all()
+    assert all(labels[mask].bincount().tolist() == [2] * 4 for mask in masks)
+
+
+def test_a_change_that_swaps_classes_is_noticed():
+    points, labels = clusters(4, noise=0.5)([20] * 4)
+    assert accuracy_kept(points, points + 0.1 * torch.randn_like(points), labels) > 0.95
+    assert accuracy_kept(points, points.flip(0), labels) < 0.2
+
+
+def test_suggestions_are_uncertain_and_varied():
+    points = torch.eye(4).repeat_interleave(25, 0)
+    scores = torch.tensor([[0.5, 0.5], [0.55, 0.45], [0.99, 0.01], [0.99, 0.01]]).repeat_interleave(25, 0)
+    chosen = worth_labelling(points.repeat(2, 1), torch.cat([scores, torch.tensor([[1.0, 0]] * 100)]), 3)
+    assert len(set(chosen)) == 3
+    assert all(at < 50 for at in chosen)
+
+
+@pytest.mark.parametrize(("won", "lost", "count"), [(0, 0, 10), (5, 0, 40), (30, 12, 200), (900, 1000, 50_000)])
+def test_statistics_agree_with_scipy(won, lost, count):
+    before, after = np.zeros((2, count), bool)
+    after[:won], before[won : won + lost] = True, True
+    gain = metrics.paired_gain(before, after)
+    assert gain["p_value"] == pytest.approx(stats.binomtest(won, won + lost).pvalue if won else 1)
+    assert gain["interval"][0] <= gain["accuracy"] == (won - lost) / count <= gain["interval"][1]
+    expected = stats.binomtest(won, count).proportion_ci(method="wilson")
+    assert metrics.wilson_interval(won, count) == pytest.approx(list(expected), abs=1e-6)
+
+
+def test_calibration_undoes_overconfidence():
+    random = np.random.default_rng(0)
+    honest = random.dirichlet([0.3] * 5, 4000)
+    truth = (honest.cumsum(1) < random.random((4000, 1))).sum(1)
+    assert metrics.best_temperature(metrics.tempered(honest, 0.25), truth) == pytest.approx(4, rel=0.15)
+
+
+def test_plain_images_are_copies_only_when_equal():
+    random = np.random.default_rng(0)
+    water = (100 + random.integers(0, 6, (60, 8, 8, 3))).astype(np.uint8)
+    photos = random.integers(10, 245, (60, 8, 8, 3)).astype(np.uint8)
+    known = Lookalikes(signatures(np.concatenate([water[:30], photos[:30]])))
+    assert known.among(signatures(water)).tolist() == [True] * 30 + [False] * 30
+    assert known.among(signatures(photos + random.integers(0, 3, photos.shape))).tolist() == [True] * 30 + [False] * 30
