@@ -8,6 +8,8 @@ _HOMES = {
     "predict": "sst_ray.api.predict",
     "evaluate": "sst_ray.api.predict",
     "load": "sst_ray.api.model",
+    "export": "sst_ray.api.export",
+    "report": "sst_ray.api.report",
     "check": "sst_ray.api.check",
     "read_image": "sst_ray.data.decode",
     "InputError": "sst_ray.errors",

@@ -38,10 +38,12 @@ def trained(tmp_path_factory):
                 planes[shown] = planes[shown].point(lambda value: 200 + value // 5)
                 Image.merge("RGB", planes).save(data / part / name / f"{number}.png")
     (data / "labeled/café/<img src=x>.png").write_bytes(b"no image")
-    common = {part: data / part for part in ("labeled", "unlabeled", "test")} | {"inline": True, "init": "scratch"}
+    common = {part: data / part for part in ("labeled", "unlabeled", "test")} | {"inline": True, "time": "60s"}
     steps = {"supervised.steps": 2, "pretrain.steps": 2, "supervised.batch": 8, "pretrain.batch": 8}
-    sst_ray.train(out=data / "soft", preset="soft", model="test_resnet", price=3600, set=steps, **common)
-    sst_ray.train(out=data / "auto", set={"auto.teacher": "test_vit", "auto.student": "none"}, **common)
+    sst_ray.train(
+        out=data / "soft", preset="soft", init="scratch", model="test_resnet", price=3600, set=steps, **common
+    )
+    sst_ray.train(out=data / "auto", init=data / "soft", set={"auto.student": "none"}, **common)
     return data
 
 
