@@ -1,0 +1,55 @@
+"""Prints sst-ray's speed as ratios to stock Ray, plain PyTorch and the model alone, on this machine's CPU."""
+
+import argparse
+import contextlib
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.speed.workloads import ROWS
+from sst_ray.runtime.cluster import _LOCAL_ENVIRONMENT
+
+_ROOT = Path(__file__).resolve().parents[2]
+_FIXED = "fixed-cost"
+
+
+def main() -> None:
+    options = _options()
+    # Ray reads these when it is imported, and its workers import this package.
+    os.environ.pop("RAY_ADDRESS", None)
+    os.environ.update(_LOCAL_ENVIRONMENT, CUDA_VISIBLE_DEVICES="")
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_ROOT), os.environ.get("PYTHONPATH")]))
+    from benchmarks.speed import contest, fixed_cost, table
+    from sst_ray import devices
+
+    if devices.best_device().type != "cpu":
+        raise SystemExit("sst-ray would use this machine's accelerator and the peers its CPU. Use another machine.")
+    data, rows = options.data.resolve(), [row for row in ROWS if row in options.rows]
+    print(table.hardware() + " A smoke run: the figures mean nothing." * options.smoke, flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        if rows:
+            with contextlib.redirect_stdout(sys.stderr):  # Ray prints its warnings
+                results = contest.measure_rows(rows, data, Path(scratch), options.repeats, options.smoke)
+            print(f"\n{table.rate_tables(results)}", flush=True)
+        if _FIXED in options.rows:
+            print(f"\n{table.fixed_cost_table(fixed_cost.one_round_seconds(data, Path(scratch)))}")
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
+    add, rows = parser.add_argument, [*ROWS, _FIXED]
+    add("--data", type=Path, default=_ROOT.parent / "shared/data", help="holds eurosat/ and imagenet-photos/")
+    add("--rows", nargs="+", choices=rows, default=rows, metavar="ROW", help=f"any of {', '.join(rows)}")
+    add("--repeats", type=int, metavar="N", help="passes of each contender (default: 3, or 1 with --smoke)")
+    add("--smoke", action="store_true", help="a few images only, to see that everything runs")
+    options = parser.parse_args()
+    if options.repeats is None:
+        options.repeats = 1 if options.smoke else 3
+    if options.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    return options
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,101 @@
+"""sst-ray, through the functions that `sst-ray train` calls."""
+
+import time
+import uuid
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from benchmarks.speed.peer_parts import MEAN, STD
+from benchmarks.speed.timing import Mark, rate_of, steady_rate
+from benchmarks.speed.turns import Turns
+from benchmarks.speed.workloads import ARCHITECTURE, CLASSES, LEARNING_RATE, OURS, Workload
+from sst_ray.config.schedule import Schedule
+from sst_ray.data.feed import LoadPieces
+from sst_ray.data.rows import split
+from sst_ray.data.source import list_source
+from sst_ray.models.description import Description
+from sst_ray.models.origins import Origin
+from sst_ray.models.store import save_model
+from sst_ray.recipes.labelling import SOFT_TOP
+from sst_ray.runtime.base import Piece, Runtime
+from sst_ray.runtime.decoding import load_with_ray_data
+from sst_ray.stages.fit import Fit
+from sst_ray.stages.predict import Outputs, Predictor, pieces_of
+from sst_ray.stages.stage import model_folder
+from sst_ray.tasks.targets import with_hard_targets
+
+
+class Ours:
+    def __init__(self, workload: Workload, store: str) -> None:
+        self.workload, self.store, size = workload, store, workload.size
+        rows = list_source(str(workload.folder), role="labeled").rows
+        self.rows = rows.filter(pc.is_in(rows["key"], pa.array(workload.keys(workload.images[OURS]))))
+        # `split` changes only a smoke run, whose images would all fit in one piece.
+        self.pieces = [part for piece in pieces_of(self.rows, size) for part in split(piece, len(self.rows) // 8)]
+        self.model = model_folder(store, workload.name)
+        description = Description(
+            architecture=ARCHITECTURE, classes=CLASSES, read_size=size, size=size, mean=MEAN, std=STD
+        )
+        save_model(Origin(ARCHITECTURE, "scratch").build(description, seed=0), self.model)
+
+    def decode(self) -> float:
+        size, cores = self.workload.size, self.workload.cores
+        list(load_with_ray_data(self.pieces[: 2 * cores], size))  # starts the worker processes
+        return rate_of(len(loaded.pixels) for loaded in load_with_ray_data(self.pieces, size))
+
+    def label(self, runtime: Runtime) -> float:
+        """Soft labels and signatures, written to Parquet as in a round."""
+        outputs = Outputs(top=SOFT_TOP, signature=True)
+        pieces = [Piece(0, rows, outputs, f"{self.store}/labels/{n}.parquet") for n, rows in enumerate(self.pieces)]
+        results = runtime.predict(partial(Predictor, self.model), self.workload.size, pieces)
+        return rate_of(len(table) for _, table in results)
+
+    def new_fit(self) -> Fit:
+        workload = self.workload
+        stage = _TimedFit(
+            name=workload.name,
+            store=self.store,
+            model=workload.name,
+            tables=[with_hard_targets(self.rows, CLASSES)],
+            schedule=Schedule(epochs=1, batch=workload.batch, lr=LEARNING_RATE),
+            seed=uuid.uuid4().int >> 80,  # a new stage for each pass
+            # Room for half the images, so that they are streamed and decoded while the clock runs, as the peers' are.
+            memory=len(self.rows) // 2 * 3 * workload.size**2,
+        )
+        stage.hand_over()
+        return stage
+
+
+def fit(runtime: Runtime, turns: Turns) -> None:
+    """Each request is a stage from `Ours.new_fit`."""
+    runtime.train([_Relay(turns)])
+
+
+@dataclass(kw_only=True)
+class _TimedFit(Fit):
+    marks: list[Mark] = field(default_factory=list)
+
+    def report(self, done: float, images: int, **details: Any) -> None:
+        self.marks.append((time.perf_counter(), images))
+        super().report(done, images, **details)
+
+
+@dataclass
+class _Relay:
+    """Stands in the worker's list of stages, and runs those that it is sent."""
+
+    turns: Turns
+
+    def record(self) -> None:
+        """Never finished, so the worker always runs it."""
+
+    def work(self, load: LoadPieces) -> None:
+        def measure(stage: _TimedFit) -> float:
+            stage.work(load)
+            return steady_rate(stage.marks)
+
+        self.turns.serve(measure)
