@@ -13,7 +13,7 @@ from sst_ray import storage
 from sst_ray.data.decode import decode_square, to_rgb, to_square
 from sst_ray.data.depth import to_8_bits
 from sst_ray.data.files import reading
-from sst_ray.data.options import ReadOptions, from_decoding
+from sst_ray.data.options import ReadOptions, as_in_training
 from sst_ray.data.ranges import retried
 from sst_ray.devices import Precision
 from sst_ray.errors import InputError, UnreadableImage
@@ -32,7 +32,7 @@ class Prediction(TypedDict):
     embedding: NotRequired[np.ndarray]
 
 
-def load(model: str | os.PathLike[str], precision: Precision = "auto", data: ReadOptions | None = None) -> "Model":
+def load(model: str | os.PathLike[str], precision: Precision = "fp32", data: ReadOptions | None = None) -> "Model":
     """The model of a run folder or of the model/ folder in one.
 
     Images are decoded as they were in training, unless `data` says otherwise.
@@ -40,10 +40,7 @@ def load(model: str | os.PathLike[str], precision: Precision = "auto", data: Rea
     if precision not in get_args(Precision):
         raise InputError(f"precision={precision!r} is unknown. Give one of {', '.join(get_args(Precision))}.")
     classifier = load_model(find_model(model))
-    changes = data.model_dump(exclude_unset=True) if data else {}
-    return Model(
-        Engine(classifier, precision), from_decoding(classifier.description.decoding).model_copy(update=changes)
-    )
+    return Model(Engine(classifier, precision), as_in_training(classifier.description.decoding, data))
 
 
 class Model:

@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sst_ray import storage
-from sst_ray.data.options import ReadOptions, Role, from_decoding
+from sst_ray.data.options import ReadOptions, Role, as_in_training
 from sst_ray.data.rows import Listing, Skipped, refuse_mostly_unreadable
 from sst_ray.data.source import list_source
+from sst_ray.devices import Precision
 from sst_ray.errors import InputError
 from sst_ray.models.store import find_model, load_description
 from sst_ray.recipes.inputs import refuse_unknown_classes, with_labels
@@ -25,6 +26,7 @@ from sst_ray.stages.predict import Outputs, Predictor, pieces_of, readable
 from sst_ray.tasks.metrics import classification_metrics
 from sst_ray.tasks.targets import class_numbers
 
+_EXACT_UP_TO = 1000  # images; for more, half precision saves time worth having
 Path = str | os.PathLike[str]
 
 
@@ -80,11 +82,7 @@ def evaluate(
 
 
 def _list(folder: str, source: str, data: ReadOptions | None, role: Role | None) -> Listing:
-    """Images are decoded as they were in training, unless `data` says otherwise."""
-    changes = data.model_dump(exclude_unset=True) if data else {}
-    listing = list_source(
-        source, None, from_decoding(load_description(folder).decoding).model_copy(update=changes), role
-    )
+    listing = list_source(source, None, as_in_training(load_description(folder).decoding, data), role)
     for note in listing.notes:
         Display().say(note)
     return listing
@@ -106,8 +104,9 @@ def _run(folder: str, rows: pa.Table, workers: int | None, address: str | None) 
 def _predictions(folder: str, rows: pa.Table, workers: int | None, address: str | None) -> Iterator[pa.Table]:
     description, display, done, shown = load_description(folder), Display(), 0, time.time()
     pieces = [Piece(0, piece, Outputs()) for piece in pieces_of(rows, description.size)]
+    precision: Precision = "auto" if len(rows) > _EXACT_UP_TO else "fp32"
     with open_runtime(not (workers or address), address, workers) as runtime:
-        for _, table in runtime.predict(partial(Predictor, folder), description.read_size, pieces):
+        for _, table in runtime.predict(partial(Predictor, folder, precision), description.read_size, pieces):
             done += len(table)
             if time.time() - shown > 1:
                 display.show("predict", done / len(rows), done)

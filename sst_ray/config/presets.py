@@ -10,6 +10,7 @@ _PAPER_SGD = {
     "warmup": 0,
     "augment": {"least_area": 0.08},
 }
+_FIXMATCH_SGD = {**_PAPER_SGD, "steps": 80_400, "lr": 0.03, "weight_decay": 5e-4}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "auto": {},
@@ -26,14 +27,9 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "fixmatch": {
         "init": "scratch",
-        "supervised": {**_PAPER_SGD, "epochs": 150, "drop_every": 60},
-        "pretrain": {
-            **_PAPER_SGD,
-            "steps": 80_400,
-            "lr": 0.03,
-            "weight_decay": 5e-4,
-            "augment": {"least_area": 0.75},
-        },
+        "crop": 0.875,
+        "supervised": _FIXMATCH_SGD,
+        "pretrain": _FIXMATCH_SGD,
     },
 }
 

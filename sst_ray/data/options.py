@@ -42,3 +42,8 @@ DEFAULTS = ReadOptions()
 @functools.lru_cache(64)
 def from_decoding(decoding: str | None) -> ReadOptions:
     return ReadOptions.model_validate_json(decoding or "{}")
+
+
+def as_in_training(decoding: str | None, given: ReadOptions | None) -> ReadOptions:
+    """A model's own way of decoding, with what the user has set now laid over it."""
+    return from_decoding(decoding).model_copy(update=given.model_dump(exclude_unset=True) if given else {})

@@ -35,7 +35,7 @@ def read_range(url: str, start: int, end: int) -> bytes:
         with open(url, "rb", buffering=0) as file:
             return os.pread(file.fileno(), end - start, start)
     fs, path = storage.filesystem(url)
-    return within(retried(lambda: fs.cat_file(path, start, end)), start, end)
+    return within(retried(lambda: fs.cat_file(path, start=start, end=end)), start, end)
 
 
 def within(answer: bytes, start: int, end: int) -> bytes:

@@ -56,6 +56,8 @@ class Classifier(nn.Module):
 def make_backbone(description: Description, pretrained: bool = False, weights_file: str | None = None) -> nn.Module:
     config = timm.get_pretrained_cfg(description.architecture)
     options: dict[str, object] = {"img_size": description.size} if config and config.fixed_input_size else {}
+    if not pretrained and timm.models.is_model_in_modules(description.architecture, ["resnet"]):
+        options["zero_init_last"] = False  # plain He initialisation
     if weights_file:
         options["pretrained_cfg_overlay"] = {"file": weights_file, "custom_load": False}
     backbone = timm.create_model(description.architecture, pretrained, num_classes=0, **options)  # type: ignore[arg-type]

@@ -25,7 +25,6 @@ class Outputs(NamedTuple):
 
 class Engine:
     def __init__(self, model: Classifier, precision: devices.Precision = "auto") -> None:
-        devices.keep_freed_memory()
         self.device = devices.best_device()
         self.model = model.eval().to(self.device)
         self.dtype = devices.compute_dtype(self.device, precision)

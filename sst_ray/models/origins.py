@@ -91,8 +91,8 @@ class Origin:
 
     def describe(self, classes: list[str], side: int, size: int | None = None, crop: float = 1.0) -> Description:
         size = size or self.suitable_size(side)
-        if self.patch and size % self.patch:
-            raise InputError(f"--size {size} is not a multiple of {self.architecture}'s patch, {self.patch}. Round it.")
+        if self.patch:
+            size = self.patch * max(1, round(size / self.patch))
         config = timm.get_pretrained_cfg(self.architecture)
         stem_stride = self._stored.stem_stride if self._stored else None
         if self.init == "scratch" and isinstance(self._outline, ResNet) and size <= 64:

@@ -21,7 +21,7 @@ from sst_ray.recipes.refit import Refit, refit, refit_seconds
 from sst_ray.recipes.run import CLOSING_SECONDS, Run
 from sst_ray.recipes.students import STEP_COST, Student, run_lessons
 from sst_ray.recipes.symmetry import safe_augment
-from sst_ray.recipes.teacher import Probed, labels_only_teacher
+from sst_ray.recipes.teacher import Probed, labels_only_teacher, other_architecture
 from sst_ray.stages.predict import Outputs, Predict
 from sst_ray.tasks.metrics import best_temperature, tempered
 
@@ -29,19 +29,23 @@ _MOST_SLICE = 1_000_000  # each image's embedding is stored, at about 9 kB
 _INT8_SPEEDUP = 2.5  # at most; labelling stops at its deadline if it is less
 _INT8_REPAYS_SECONDS = 30
 _LABEL_SHARE = 0.45  # of the time left, when a network is to be trained as well
+_OWN_SHARE = 0.2  # of the networks' time, for fine-tuning on the labels alone
 _MANY_LABELS = 50  # a class; with these, fine-tuning may beat a probe
+_LEAST_NETWORK_SECONDS = 30
+_LEAST_NETWORK_IMAGES = 3000
+_ENOUGH_TO_TUNE_TEACHER = 50_000  # images
 
 
 def self_train(run: Run, phases: list[Phase]) -> None:
-    settings = run.settings
-    if settings.model:
-        origin = Origin.of(settings.model, settings.init)
-        run.new_model(origin, origin.describe(run.inputs.classes, run.inputs.side, settings.size), settings.seed)
-    best, teacher = labels_only_teacher(run)
+    wanted = other_architecture(run)
+    if wanted:  # so that missing weights are refused now
+        description = wanted.describe(run.inputs.classes, run.inputs.side, run.settings.size)
+        run.new_model(wanted, description, run.settings.seed)
+    best, teacher = labels_only_teacher(run, _LEAST_NETWORK_SECONDS if wanted else 0)
     board = Board(run)
     baseline = board.enter(best.trunk.candidate("baseline", best.key))
     probe = baseline if teacher is best else teacher.trunk.candidate("probe", teacher.key)
-    state = _Auto(run, board, teacher, probe, baseline, teacher=probe, best=baseline)
+    state = _Auto(run, board, wanted, teacher, probe, baseline, head=probe, best=baseline)
     state.publish()
     for phase in phases:
         run.phase = phase
@@ -54,118 +58,114 @@ def self_train(run: Run, phases: list[Phase]) -> None:
 class _Auto:
     run: Run
     board: Board
-    probed: Probed
-    probe: Candidate
-    baseline: Candidate  # the best on the labels alone
-    teacher: Candidate  # the best head
+    wanted: Origin | None  # the architecture to deliver, unless the teacher's will do
+    teacher: Probed
+    probe: Candidate  # the teacher's first head
+    baseline: Candidate  # the best model on the labels alone
+    head: Candidate  # the teacher's best head
     best: Candidate
-    networks: list[Candidate] = field(default_factory=list)  # the first is fine-tuned on the labels alone, if any is
-    own: Candidate | None = None
+    own: Candidate | None = None  # the student's architecture on the labels alone
+    students: list[Candidate] = field(default_factory=list)
     slices: list[Predict] = field(default_factory=list)
     stream: Refit | None = None
     rounds: int = 0
 
     def refit_head(self) -> None:
-        run, phase = self.run, self.run.phase
-        rate = inference_rate(run, self.probed.trunk.key)
+        run, phase, model = self.run, self.run.phase, self.probe.model
+        rate = inference_rate(run, self.teacher.trunk.key)
         available = sum(len(segment.rows) for segment in phase.segments)
         plan = phase.decide("labelling", lambda: self._plan_labelling(rate, available))
         if not plan["images"]:
             run.note("The budget left no time for the stream. Give more with --time.")
             return
+        outputs = Outputs(signature=True, embedding=True)
+        options = {"int8": plan["int8"], "may_stop": True, "deadline": run.deadline(phase.left() - plan["seconds"])}
         fresh = []
         for segment in phase.segments:
             self.rounds += 1
             rows = segment.rows.slice(0, max(1, len(segment.rows) * plan["images"] // available))
-            outputs = Outputs(signature=True, embedding=True)
-            options = {"int8": plan["int8"], "may_stop": True, "deadline": run.deadline(phase.left() - plan["seconds"])}
-            fresh.append(run.prediction(f"round-{self.rounds}/label", self.probe.model, rows, outputs, **options))
+            fresh.append(run.prediction(f"round-{self.rounds}/label", model, rows, outputs, **options))
         # Eight bits shift embeddings a little, which must not pass for a difference between the sets.
-        sample = shuffled(run.inputs.labeled, 0).slice(0, 256)
-        like = run.prediction(
-            f"round-{self.rounds}/compare", self.probe.model, sample, Outputs(embedding=True), int8=plan["int8"]
-        )
+        name, sample = f"round-{self.rounds}", shuffled(run.inputs.labeled, 0).slice(0, 256)
+        like = run.prediction(f"{name}/compare", model, sample, Outputs(embedding=True), int8=plan["int8"])
         run.on_pool(*fresh, like)
-        self.slices += fresh
 
-        name = f"round-{self.rounds}"
-        self.stream = refit(f"{name}/refit", self.probed, self.slices, like)
+        self.slices += fresh
+        self.stream = refit(f"{name}/refit", self.teacher, self.slices, like)
         if self.stream.related:
-            candidate = self.board.enter(self.probed.trunk.candidate(name, self.stream.key))
-            self.teacher = candidate if candidate.beats(self.probe) else self.probe
+            candidate = self.board.enter(self.teacher.trunk.candidate(name, self.stream.key))
+            self.head = candidate if candidate.beats(self.probe) else self.probe
             self.best = candidate if candidate.beats(self.best) else self.best
             self.publish()
 
     def _plan_labelling(self, rate: float, available: int) -> dict[str, float]:
         """Labelling pays best, so it takes all the time unless a network could be trained well in part of it."""
-        run, classes = self.run, len(self.run.inputs.classes)
-        wanted = min(available, _MOST_SLICE)
+        run, runtime, classes = self.run, self.run.runtime, len(self.run.inputs.classes)
+        images = min(available, _MOST_SLICE)
         left = run.phase.left() - CLOSING_SECONDS
-        int8 = (
-            not run.runtime.gpus
-            and run.settings.precision == "auto"
-            and min(left, wanted / rate) > _INT8_REPAYS_SECONDS
-        )
+        repays = min(left, images / rate) > _INT8_REPAYS_SECONDS
+        int8 = repays and not runtime.gpus and run.settings.precision == "auto"
         fastest = rate * (_INT8_SPEEDUP if int8 else 1.3)
-        left -= refit_seconds(min(wanted, int(left * fastest * 0.7)), classes)
-        ample = _LABEL_SHARE * left * rate > max(40_000, 400 * classes)
-        seconds = _LABEL_SHARE * left if run.settings.model or ample else left
-        working = seconds - run.runtime.pool_start_seconds
-        return {"images": min(wanted, int(working * fastest)) if working > 3 else 0, "seconds": seconds, "int8": int8}
+        left -= refit_seconds(min(images, int(left * fastest * 0.7)), classes)
+        if self.wanted or _LABEL_SHARE * left * rate > max(40_000, 400 * classes):
+            left = _LABEL_SHARE * (left - runtime.train_start_seconds)
+        working = left - runtime.pool_start_seconds
+        return {"images": min(images, int(working * fastest)) if working > 3 else 0, "seconds": left, "int8": int8}
 
     def train_networks(self) -> None:
-        run, settings, phase = self.run, self.run.settings, self.run.phase
-        related = self.stream.related if self.stream else 0
-        left = phase.decide(
-            "seconds for networks", lambda: phase.left() - CLOSING_SECONDS - run.runtime.train_start_seconds
-        )
+        run, phase = self.run, self.run.phase
+        stream = self.stream if self.stream and self.stream.related else None
         many = len(run.inputs.labeled) >= _MANY_LABELS * len(run.inputs.classes)
-        with_own = self.own is None and bool(settings.model or many or not related)
-        if not settings.model and (settings.auto.student == "none" or left < 45 or not (related or with_own)):
+        with_own = self.own is None and bool(self.wanted or many or not stream)
+        needed = bool(self.wanted and with_own)
+
+        def seconds_left() -> float:
+            return phase.left() - CLOSING_SECONDS - run.runtime.train_start_seconds
+
+        declined = run.settings.auto.student == "none" and not self.wanted
+        left = phase.decide("seconds before networks", seconds_left)
+        if not needed and (declined or left < _LEAST_NETWORK_SECONDS or not (stream or with_own)):
             return
-        student = self._student(left)
-        left -= student.scoring_seconds() * (with_own + bool(related))
-        if settings.model and self.own is None:
-            phase.decide("fits", lambda: run.require(phase.left() - left + 10))
-        elif left * inference_rate(run, student.model) / STEP_COST < 3000:
+        student = self._student(left, may_be_teacher=not with_own)
+        if student is None:
+            return
+        scoring = student.scoring_seconds() * (with_own + bool(stream))
+        left = phase.decide("seconds for networks", seconds_left) - scoring
+        if not needed and left * inference_rate(run, student.model) / STEP_COST < _LEAST_NETWORK_IMAGES:
             return
 
-        lessons = []
-        own_seconds = left * (0.2 if related else 1) * with_own
-        if with_own:
-            lessons.append(student.on_labels("finetune", own_seconds))
-        if self.stream and related:
+        own_seconds = with_own * left * (_OWN_SHARE if stream else 1)
+        lessons = [student.on_labels("finetune", own_seconds)] if with_own else []
+        if stream:
             self.rounds += 1
             lessons.append(
-                student.on_stream(f"round-{self.rounds}", self.stream.labels(), left - own_seconds, self._deflate)
+                student.on_stream(f"round-{self.rounds}", stream.labels(), left - own_seconds, self._deflate)
             )
-        for at, candidate in enumerate(
-            run_lessons(run, lessons, CLOSING_SECONDS + student.scoring_seconds() * len(lessons))
-        ):
-            self.networks.append(candidate)
-            if with_own and at == 0:
-                self.own = candidate
-                if candidate.beats(self.baseline, 1):  # it was checked on fewer images, so it has to be clearly better
-                    self.baseline = candidate
-            if candidate.beats(self.best, 1 if candidate is self.own else 0):
-                self.best = candidate
+        trained = run_lessons(run, lessons, CLOSING_SECONDS + scoring)
+        if with_own:
+            self.own = trained.pop(0)
+            # It was checked on a fifth of the labels, so it has to be clearly better.
+            self.baseline = self.own if self.own.beats(self.baseline, 1) else self.baseline
+            self.best = self.own if self.baseline is self.own and self.own.beats(self.best, 1) else self.best
+        self.students += trained
+        self.best = trained[0] if trained and trained[0].beats(self.best) else self.best
         self.publish()
 
-    def _student(self, seconds: float) -> Student:
-        run, settings = self.run, self.run.settings
-        augment = safe_augment(run, self.probed.trunk)
-        if settings.auto.student == "teacher":
-            from sst_ray.recipes.teacher import teacher_origin
-
-            return Student(run, self.board, teacher_origin(run, False), self.teacher.model, augment)
-        default = "resnet50" if run.phase.decide("gpus", lambda: run.runtime.gpus) else "resnet18"
-        return Student.sized(
-            run,
-            self.board,
-            Origin.of(settings.model or settings.auto.student, settings.init, default),
-            augment,
-            seconds,
-        )
+    def _student(self, seconds: float, may_be_teacher: bool) -> Student | None:
+        """The teacher itself where the time allows it, or else a smaller network."""
+        run, settings, trunk = self.run, self.run.settings, self.teacher.trunk
+        choice, origin = settings.auto.student, self.wanted
+        if origin is None and choice not in (None, "teacher"):
+            origin = Origin.of(choice, "pretrained")
+        if origin is None and trunk.origin.patch:
+            affordable = seconds * inference_rate(run, trunk.key) / STEP_COST > _ENOUGH_TO_TUNE_TEACHER
+            only_choice = choice == "teacher" or settings.model or settings.init != "pretrained"
+            if may_be_teacher and (affordable or only_choice):
+                return Student(run, self.board, trunk.origin, self.head.model, safe_augment(run, trunk))
+            if only_choice:
+                return None
+            origin = Origin.of("resnet50" if affordable else "resnet18", "pretrained")
+        return Student.sized(run, self.board, origin or trunk.origin, safe_augment(run, trunk), seconds)
 
     def _deflate(self, student: Scored) -> Scored:
         """A student never sees the true labels, but its teacher did, so its scores on them are too good.
@@ -173,32 +173,33 @@ class _Auto:
         A linear head taught in the same way has the same advantage, and cross-validation shows how large that is.
         """
         assert self.stream
-        stored = self.probed.trunk.stored_head(self.stream.key)
+        stored = self.teacher.trunk.stored_head(self.stream.key)
         own, fair, flattered = (
             tempered(scores, best_temperature(scores, student.truth))
             for scores in (student.scores, stored["held_out"].numpy(), stored["imitation"].numpy())
         )
         scores = np.clip(own + fair - flattered, 0.1 * own, None)
-        return Scored(scores / scores.sum(1, keepdims=True), student.truth)
+        temperature = best_temperature(student.scores, student.truth)
+        return Scored(tempered(scores, 1 / temperature), student.truth)  # on the student's own scale again
 
     def publish(self) -> None:
-        if not self.run.settings.model:
+        if not self.wanted:
             self.board.publish(baseline=self.baseline, final=self.best)
         elif self.own:
             final = self.own
-            for network in self.networks:
-                final = network if network.beats(final) else final
+            for student in self.students:
+                # Few labels check the fine-tune, and a taught network is the better bet when they cannot tell.
+                margin = 1 if final is self.own and self.run.inputs.val is None else 0
+                final = final if final.beats(student, margin) else student
             self.board.publish(baseline=self.baseline, final=final, own_finetune=self.own)
 
     def conclude(self) -> None:
         run, stream = self.run, self.stream
-        advice.write_doubtful_labels(run, self.probed.trunk.held_out(self.teacher.model))
+        advice.write_doubtful_labels(run, self.teacher.trunk.held_out(self.head.model))
         if stream and stream.related:
             advice.write_label_next(run, stream.worth_labelling())
             run.summary.content["pseudo_labels"] = f"stages/{stream.key}/labels.parquet"
-        if stream and stream.related < stream.seen:
-            run.note(
-                f"{stream.seen - stream.related:,} of {stream.seen:,} stream images look unrelated, and were not used."
-            )
+        if stream and (unused := stream.seen - stream.related):
+            run.note(f"{unused:,} of {stream.seen:,} stream images look unrelated, and were not used.")
         if self.board.roles["final"] in (self.baseline, self.own):
             run.note(advice.NOTHING_HELPED)

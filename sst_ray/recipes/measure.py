@@ -6,9 +6,8 @@ from functools import partial
 import numpy as np
 
 from sst_ray.devices import Precision
-from sst_ray.models.engine import Engine
-from sst_ray.models.store import load_model
 from sst_ray.recipes.run import Run
+from sst_ray.stages.predict import Predictor
 from sst_ray.stages.stage import model_folder
 
 
@@ -20,7 +19,7 @@ def inference_rate(run: Run, model: str, workers: int | None = None) -> float:
 
 
 def _one_workers_rate(folder: str, precision: Precision) -> float:
-    engine = Engine(load_model(folder), precision)
+    engine = Predictor(folder, precision).engine
     side, count = engine.model.description.read_size, 4
     while True:
         pixels = np.zeros((count, side, side, 3), np.uint8)

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from sst_ray.config.presets import PAPER_ROUNDS
-from sst_ray.config.resolve import inherit_schedules
+from sst_ray.config.presets import PAPER_ROUNDS, PRESETS
+from sst_ray.config.resolve import inherit_schedules, merge
+from sst_ray.config.schedule import Schedule
 from sst_ray.config.train import Round, TrainSettings
 from sst_ray.data.stream import Segment
 from sst_ray.errors import InputError
@@ -18,7 +19,9 @@ def first_rounds(settings: TrainSettings, segments: list[Segment]) -> list[Round
     if settings.preset != "paper":
         return [Round(pretrain=settings.pretrain, finetune=settings.supervised)]
     schedules = settings.model_dump(include={"pretrain", "supervised"})
-    rounds = [Round.model_validate(inherit_schedules(entry, schedules)) for entry in PAPER_ROUNDS]
+    usual = Schedule.model_validate(PRESETS["paper"]["pretrain"]).model_dump()
+    changes = {"pretrain": {key: value for key, value in schedules["pretrain"].items() if value != usual[key]}}
+    rounds = [Round.model_validate(inherit_schedules(merge(entry, changes), schedules)) for entry in PAPER_ROUNDS]
     whole = min(len(segments) - 1, len(rounds))  # each source but the last is one slice
     sizes: list[int | None] = [None] * whole
     if rest := [entry.images or 0 for entry in rounds[whole:]]:

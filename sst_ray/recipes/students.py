@@ -70,9 +70,10 @@ class Student:
     def schedule(self, seconds: float, epochs: float, pace: float = 1, **changes: object) -> Schedule:
         """`pace` scales the learning rate."""
         run = self.run
-        per_worker = 128 if run.phase.decide("gpus", lambda: run.runtime.gpus) else 32 if self.origin.patch else 64
-        batch = run.phase.decide("batch", lambda: per_worker * run.runtime.workers)
         scratch = self.origin.init == "scratch"
+        on_cpu = 32 if self.origin.patch else 64 if scratch else 128
+        per_worker = 128 if run.phase.decide("gpus", lambda: run.runtime.gpus) else on_cpu
+        batch = run.phase.decide("batch", lambda: per_worker * run.runtime.workers)
         lr = 2e-3 if scratch else 4e-5 if self.origin.patch else 1.5e-3
         augment = self.augment.but(least_area=0.5, colour=0.2 if scratch else 0.1)
         rate = pace * lr * (batch / 64) ** 0.5

@@ -11,10 +11,10 @@ import torch
 
 from sst_ray import storage
 from sst_ray.models.origins import Origin
-from sst_ray.models.store import load_description, load_model, save_model, tensors_to_bytes
+from sst_ray.models.store import load_model, save_model, tensors_to_bytes
 from sst_ray.recipes.board import Candidate, Scored, in_order_of
 from sst_ray.recipes.measure import inference_rate
-from sst_ray.recipes.run import Run
+from sst_ray.recipes.run import CLOSING_SECONDS, Run
 from sst_ray.stages.predict import Outputs, Predict
 from sst_ray.stages.stage import Record, model_folder
 from sst_ray.tasks.targets import class_numbers, matrix
@@ -22,8 +22,9 @@ from sst_ray.teaching.linear import Head
 from sst_ray.teaching.probe import fit_probes
 
 _BASELINE_SHARE = 0.4  # the most of the budget that embedding the labelled sets may take
-_CHEAP_SHARE = 0.15  # a larger input that takes no more of the budget than this need only be better
-_COST_POWER = 2.15  # how a transformer's time grows with the side of its input
+_CHEAP_SHARE = 0.8  # a larger input that labels all the stream in this share of the budget need only be better
+_USUAL_SIZE, _LARGEST_SIZE = 224, 448
+_COST_POWER = 2.2  # how a transformer's time grows with the side of its input
 _CLEARLY = 3  # otherwise it must be better by this many standard errors
 
 
@@ -32,15 +33,10 @@ class Trunk:
     """The teacher's backbone. Heads differ only in a matrix, so each image goes through it once."""
 
     run: Run
+    origin: Origin
     key: str
-
-    @cached_property
-    def taps(self) -> int:
-        return len(load_description(model_folder(self.run.store, self.key)).taps)
-
-    @cached_property
-    def size(self) -> int:
-        return load_description(model_folder(self.run.store, self.key)).size
+    taps: int
+    size: int
 
     def embedding(self, name: str, rows: pa.Table, outputs: Outputs | None = None, **options: object) -> Predict:
         return self.run.prediction(name, self.key, rows, outputs or Outputs(embedding=True), **options)
@@ -106,52 +102,67 @@ def true_classes(run: Run) -> torch.Tensor:
     return torch.from_numpy(class_numbers(run.inputs.labeled, run.inputs.classes))
 
 
-def teacher_origin(run: Run, gpus: bool) -> Origin:
+def _teacher_origin(run: Run, gpus: bool) -> Origin:
     settings = run.settings
     if settings.init != "pretrained":
         return Origin.of(settings.auto.teacher or settings.model, settings.init)
-    return Origin.of(settings.auto.teacher, settings.init, "dinov2-base" if gpus else "dinov2-small")
+    named = settings.model if settings.model and "dinov2" in settings.model else None
+    return Origin.of(settings.auto.teacher or named, settings.init, "dinov2-base" if gpus else "dinov2-small")
 
 
-def labels_only_teacher(run: Run) -> tuple[Probed, Probed]:
-    """The best probe, and the one to label the stream with: a larger input does that only where it pays."""
-    inputs = run.inputs
-    origin = teacher_origin(run, gpus=False)
-    _trunk(run, origin, _small_size(run, origin))  # missing weights are refused before Ray starts
-    origin = teacher_origin(run, run.phase.decide("gpus", lambda: run.runtime.gpus))
-    small = _small_size(run, origin)
-    trunks = [_trunk(run, origin, small)]
-    rate = inference_rate(run, trunks[0].key, workers=1)
+def other_architecture(run: Run) -> Origin | None:
+    """What --model asks for, unless that is the teacher's own architecture."""
+    wanted = Origin.of(run.settings.model, run.settings.init) if run.settings.model else None
+    return None if wanted == _teacher_origin(run, gpus=False) and wanted and wanted.patch else wanted
 
-    def affordable_size() -> int:
-        images = sum(len(rows) for rows in (inputs.labeled, inputs.val, inputs.test) if rows is not None)
-        run.require(images / rate + 5)
-        if run.settings.auto.teacher_size or not origin.patch:
-            return small
-        spare = max(0, _BASELINE_SHARE * run.phase.left() * rate - len(inputs.labeled)) / images
-        largest = 336 if run.runtime.gpus and inputs.side > 224 else 224
-        size = origin.patch * math.floor(min(largest, small * spare ** (1 / _COST_POWER)) / origin.patch)
-        return size if size > 1.2 * small else small
 
-    if (large := run.phase.decide("largest teacher size", affordable_size)) > small:
-        trunks.append(_trunk(run, origin, large))
-    probes = [_probe(trunk) for trunk in trunks]
-    cheaper, larger = probes[0], probes[-1]
-    seconds = sum(len(segment.rows) for segment in run.phase.segments) * (large / small) ** _COST_POWER
-    cheap = seconds / inference_rate(run, cheaper.trunk.key) < _CHEAP_SHARE * (run.phase.budget or 0)
+def labels_only_teacher(run: Run, network_seconds: float) -> tuple[Probed, Probed]:
+    """The best probe, and the one to label the stream with: a larger input does that only where it pays.
+
+    The budget must also leave `network_seconds` of training.
+    """
+    inputs, settings = run.inputs, run.settings
+    given = settings.auto.teacher_size or (None if other_architecture(run) else settings.size)
+
+    def smallest(origin: Origin) -> Trunk:
+        return _trunk(run, origin, given or origin.suitable_size(1 if origin.patch else inputs.side))
+
+    smallest(_teacher_origin(run, gpus=False))  # so that missing weights are refused before Ray starts
+    small = smallest(_teacher_origin(run, run.phase.decide("gpus", lambda: run.runtime.gpus)))
+    rate, pool_rate = inference_rate(run, small.key, workers=1), inference_rate(run, small.key)
+    labelled_seconds = sum(len(rows) for rows in (inputs.labeled, inputs.val, inputs.test) if rows is not None) / rate
+    stream_seconds = sum(len(segment.rows) for segment in run.phase.segments) / pool_rate
+
+    def larger_size() -> tuple[int, bool]:
+        """And whether the whole stream can be labelled at it."""
+        network = network_seconds and network_seconds + run.runtime.train_start_seconds
+        run.require(labelled_seconds + network + CLOSING_SECONDS)
+        patch, left = small.origin.patch, run.phase.left() - network
+        if given or not patch:
+            return small.size, True
+
+        def size_within(seconds: float, cost: float) -> int:
+            return patch * math.floor(small.size * (max(0, seconds) / cost) ** (1 / _COST_POWER) / patch)
+
+        for_labels = size_within(_BASELINE_SHARE * left - len(inputs.labeled) / rate, labelled_seconds)
+        for_all = size_within(_CHEAP_SHARE * left * (0.5 if network else 1), labelled_seconds + stream_seconds)
+        size = min(for_labels, max(_USUAL_SIZE, min(for_all, inputs.side // patch * patch, _LARGEST_SIZE)))
+        return size, size <= 1.15 * for_all
+
+    size, cheap = run.phase.decide("larger teacher size", larger_size)
+    cheaper = _probe(small)
+    if size < 1.2 * small.size:
+        return cheaper, cheaper
+    larger = _probe(_trunk(run, small.origin, size))
     best, teacher = (larger if larger.beats(cheaper, margin) else cheaper for margin in (0, 0 if cheap else _CLEARLY))
     return best, teacher
-
-
-def _small_size(run: Run, origin: Origin) -> int:
-    return run.settings.auto.teacher_size or origin.suitable_size(1 if origin.patch else run.inputs.side)
 
 
 def _trunk(run: Run, origin: Origin, size: int) -> Trunk:
     depth = origin.depth
     taps = sorted({depth // 3 - 1, depth // 2 - 1, 2 * depth // 3 - 1, *range(depth - 3, depth)}) if depth > 5 else []
     description = origin.describe(run.inputs.classes, run.inputs.side, size).model_copy(update={"taps": taps})
-    return Trunk(run, run.new_model(origin, description, 0))
+    return Trunk(run, origin, run.new_model(origin, description, 0), len(taps), description.size)
 
 
 def _probe(trunk: Trunk) -> Probed:

@@ -37,11 +37,13 @@ def verdict(summary: dict[str, Any]) -> list[str]:
     for role, title in (("own_finetune", "Own fine-tune"), ("baseline", "Baseline"), ("final", "Final")):
         if model := summary.get(role):
             figure = f": {accuracy(model['metrics'])}" if model["metrics"]["accuracy"] is not None else ""
-            lines.append(f"{title} ({model['name']}, {model['architecture']}){figure}")
+            lines.append(f"{title}, {model['architecture']} at {model['size']} px{figure}")
     if summary.get("judged_on"):
         lines.append(f"Accuracy is {_JUDGED_ON[summary['judged_on']].format(**summary['final']['metrics'])}.")
     cost = "" if summary["cost_usd"] is None else f" and ${summary['cost_usd']:,.2f}"
-    skipped = f" {summary['skipped']:,} images or shards were not used: see skipped.csv." if summary["skipped"] else ""
+    skipped = (
+        f" Images or shards not used: {summary['skipped']:,}, listed in skipped.csv." if summary["skipped"] else ""
+    )
     return [
         *lines,
         f"It took {duration(summary['seconds'])}{cost}.{skipped}",

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 from sst_ray import storage
@@ -28,12 +29,10 @@ class Layout:
     local: bool  # the cluster is this machine, started by this process
 
 
-def plan_layout(nodes: list[dict[str, float]], workers: int | None, local: bool, can_grow: bool = False) -> Layout:
+def plan_layout(nodes: list[dict[str, float]], workers: int | None, local: bool) -> Layout:
     """Refuses a request that the nodes can never meet."""
     gpus = int(sum(node.get("GPU", 0) for node in nodes))
     cores = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]
-    if can_grow and workers and workers > gpus:
-        return Layout(workers, True, 0.5, 1, local)
     if gpus:
         if (workers or gpus) > gpus:
             raise InputError(f"--workers {workers} needs {workers} GPUs, but the cluster has {gpus}. Ask for fewer.")
@@ -65,7 +64,7 @@ def connect(address: str | None, workers: int | None, log_url: str | None) -> It
                 _start(Path(scratch))
             nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
             local = ours and not address
-            yield plan_layout(nodes, workers, local, not local and _can_add_gpus(workers or 0))
+            yield plan_layout(nodes, workers, local)
         finally:
             if ours:
                 ray.shutdown()
@@ -100,16 +99,28 @@ def _start(home: Path) -> None:
         ray.init("local", include_dashboard=False, log_to_driver=False, configure_logging=False)
 
 
-def _can_add_gpus(wanted: int) -> bool:
-    """Whether the autoscaler is allowed to bring the cluster to this many GPUs."""
+def refuse_unshared_folder(folder: str) -> None:
+    """Workers on every node read and write the run folder, so a local path must lead to the same files on all."""
     import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    return bool(wanted <= (ray._private.state.state.get_max_resources_from_cluster_config() or {}).get("GPU", 0))
+    nodes = [node for node in ray.nodes() if node["Alive"]]
+    if len(nodes) < 2 or not storage.is_local(folder):
+        return
+    with tempfile.NamedTemporaryFile(dir=folder, prefix=".") as marker:
+        look: Any = ray.remote(num_cpus=0)(lambda path: os.path.exists(path))
+        places = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes)
+        seen = ray.get([look.options(scheduling_strategy=place).remote(marker.name) for place in places])
+    if not all(seen):
+        raise InputError(
+            f"--out {folder} is on this node's own disk, and {seen.count(False)} of the cluster's {len(nodes)} nodes "
+            "cannot reach it. Give a URL such as s3://bucket/run, or a folder that all nodes mount."
+        )
 
 
 @contextlib.contextmanager
 def _logs_to(path: str, url: str | None) -> Iterator[None]:
-    """Ray talks through Python's logging and, from C++, straight to descriptor 2."""
+    """Ray talks through Python's logging, through print and, from C++, straight to descriptor 2."""
     loggers = [logging.getLogger(name) for name in _RAY_LOGGERS]
     before = [(logger.handlers, logger.propagate) for logger in loggers]
     with open(path, "a", buffering=1) as log, open(os.dup(2), "w", buffering=1, errors="backslashreplace") as terminal:
@@ -119,7 +130,8 @@ def _logs_to(path: str, url: str | None) -> Iterator[None]:
             logger.handlers, logger.propagate = [handler], False
         os.dup2(log.fileno(), 2)
         try:
-            with contextlib.redirect_stderr(terminal if sys.stderr is sys.__stderr__ else sys.stderr):
+            own = terminal if sys.stderr is sys.__stderr__ else sys.stderr
+            with contextlib.redirect_stderr(own), contextlib.redirect_stdout(log):
                 yield
         finally:
             faulthandler.disable()  # Ray pointed it at the descriptor that is about to close

@@ -53,6 +53,7 @@ class OnRay(Runtime):
                 failure_config=FailureConfig(max_failures=_RESTARTS),
             ),
         )
+        self._warm_workers()
         # In the main thread, Train takes over Ctrl-C and then exits with status 0.
         _in_thread(trainer.fit)
         refused = storage.read_json(refusal)
@@ -77,6 +78,13 @@ class OnRay(Runtime):
         )
         for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
             yield from map(pickle.loads, pa.table(block)["result"].to_pylist())
+
+    def _warm_workers(self) -> None:
+        """Train's controller takes seconds to load. Meanwhile, the processes that it will ask for load torch."""
+        if self.layout.local:
+            warm: Any = ray.remote(num_cpus=0)(_with_threads)
+            for _ in range(self.workers):
+                warm.remote(int, 1)
 
     def call(self, function: Callable[[], T]) -> T:
         if self.layout.local and not self.gpus:

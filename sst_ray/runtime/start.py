@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from sst_ray.runtime.base import Runtime
-from sst_ray.runtime.cluster import connect
+from sst_ray.runtime.cluster import connect, refuse_unshared_folder
 from sst_ray.runtime.inline import Inline
 
 
@@ -19,4 +19,6 @@ def open_runtime(
     with connect(address, workers, run and f"{run}/ray.log") as layout:
         from sst_ray.runtime.on_ray import OnRay
 
+        if run:
+            refuse_unshared_folder(run)
         yield OnRay(layout, f"{run}/ray", actors_per_gpu)

@@ -15,7 +15,7 @@ from sst_ray.data.load import Loaded
 from sst_ray.data.lookalikes import signatures
 from sst_ray.data.rows import Skipped, fingerprint, refuse_mostly_unreadable, skipped_rows, split
 from sst_ray.data.slices import storage_order
-from sst_ray.devices import Precision
+from sst_ray.devices import Precision, keep_freed_memory
 from sst_ray.errors import InputError
 from sst_ray.models.engine import Engine
 from sst_ray.models.int8 import try_int8
@@ -47,6 +47,7 @@ class Predictor:
     """One model, loaded once, that turns pieces of pixels into tables."""
 
     def __init__(self, folder: str, precision: Precision = "auto", int8: bool = False) -> None:
+        keep_freed_memory()
         self.engine = Engine(load_model(folder), precision)
         self.int8_untried = int8
 

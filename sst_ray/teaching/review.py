@@ -7,7 +7,7 @@ import torch.nn.functional as F
 def worth_labelling(points: torch.Tensor, scores: torch.Tensor, count: int) -> list[int]:
     """Images that the teacher is torn over and that stand for many others; no two are alike."""
     top = scores.topk(2).values
-    unsure = (top[:, 0] - top[:, 1]).argsort()[: min(20 * count, max(count, len(points) // 5))]
+    unsure = (top[:, 0] - top[:, 1]).argsort()[: min(4 * count, max(count, len(points) // 5))]
     similarity = F.normalize(points[unsure], dim=1) @ F.normalize(points[unsure], dim=1).T
     covered = torch.zeros(len(unsure))
     chosen: list[int] = []

@@ -19,6 +19,7 @@ from sst_ray.data.feed import Batch
 from sst_ray.errors import RunError
 from sst_ray.training import checkpoint
 from sst_ray.training.pace import Pace
+from sst_ray.training.threads import ThreadChooser
 
 
 @dataclass
@@ -51,7 +52,9 @@ class Loop:
         losses: list[torch.Tensor] = []
         writing: Future[None] | None = None
         batches = batches_from(pace.step)
-        with ThreadPoolExecutor(1) as writer:
+        # The number of threads changes the rounding, so it varies only where the clock decides the result anyway.
+        free_threads = device.type == "cpu" and distributed.world() == 1 and self.schedule.seconds
+        with ThreadPoolExecutor(1) as writer, contextlib.closing(ThreadChooser()) as threads:
             while not pace.finished:
                 random = np.random.default_rng([self.seed, pace.step])
                 _seed_dropout(device, int(random.integers(1 << 62)) + distributed.rank())
@@ -65,6 +68,8 @@ class Loop:
                 scaler.update()
                 optimizer.zero_grad()
                 losses.append(loss.detach())
+                if free_threads:
+                    threads.step_ended()
 
                 # Reading the loss waits for the device, and agreeing on the time waits for the other workers.
                 if pace.step % 8 and pace.step - clock.first_step > 4 and not pace.finished:
