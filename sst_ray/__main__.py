@@ -1,3 +1,3 @@
-from sst_ray.cli import main
+from sst_ray.cli import entry
 
-raise SystemExit(main())
+entry()

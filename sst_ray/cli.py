@@ -1,6 +1,7 @@
 """The `sst-ray` command. Each command imports what it needs, so that `--help` is quick."""
 
 import argparse
+import gc
 import json
 import signal
 import sys
@@ -11,6 +12,12 @@ from typing import Any
 from sst_ray.errors import InputError, RunError
 
 _SKIPPED_SHOWN = 10
+
+
+def entry() -> None:
+    status = main()
+    gc.freeze()  # or the interpreter spends seconds collecting torch's objects on its way out
+    sys.exit(status)
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def one_round_seconds(data: Path, scratch: Path) -> float:
-    """The whole process: imports, Ray's start and end, two trainers, the labelling pool and the run folder."""
+    """The whole process: imports, Ray's start and end, the trainer, the labelling pool and the run folder."""
     sets = {"--labeled": "labeled-0", "--unlabeled": "labeled-1", "--test": "labeled-2"}
     command = [sys.executable, "-m", "sst_ray", "train", "--preset", "soft", "--out", str(scratch / "one-round")]
     command += [word for flag, name in sets.items() for word in (flag, str(data / "eurosat" / name))]

@@ -16,7 +16,12 @@ from sst_ray import storage
 from sst_ray.errors import InputError
 
 # Ray reads these when it is first imported.
-_LOCAL_ENVIRONMENT = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+_LOCAL_ENVIRONMENT = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one more process to start, with nothing to watch on this machine
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+}
 _RAY_LOGGERS = ("ray", "ray.data", "ray.train", "ray.tune")
 
 
@@ -24,7 +29,7 @@ _RAY_LOGGERS = ("ray", "ray.data", "ray.train", "ray.tune")
 class Layout:
     workers: int
     gpus: bool
-    cpus_each: float  # reserved; less than is used, so that decoding tasks always have room
+    cpus_each: float  # reserved by a worker and by a model actor; less than they use, so that decoding has room
     threads_each: int
     local: bool  # the cluster is this machine, started by this process
 
@@ -41,7 +46,7 @@ def plan_layout(nodes: list[dict[str, float]], workers: int | None, local: bool)
     if workers > sum(cores):
         raise InputError(f"--workers {workers} needs {workers} CPUs, but the cluster has {sum(cores)}. Ask for fewer.")
     threads = max(count for count in range(1, max(cores) + 1) if sum(node // count for node in cores) >= workers)
-    return Layout(workers, False, threads / 2 if threads < 2 else threads // 2, threads, local)
+    return Layout(workers, False, threads / 4 if threads < 4 else threads // 4, threads, local)
 
 
 @contextlib.contextmanager
@@ -125,6 +130,7 @@ def _logs_to(path: str, url: str | None) -> Iterator[None]:
     before = [(logger.handlers, logger.propagate) for logger in loggers]
     with open(path, "a", buffering=1) as log, open(os.dup(2), "w", buffering=1, errors="backslashreplace") as terminal:
         handler = logging.StreamHandler(log)
+        handler.setLevel(logging.INFO)
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
         for logger in loggers:
             logger.handlers, logger.propagate = [handler], False

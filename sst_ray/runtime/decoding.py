@@ -11,7 +11,9 @@ import ray.data
 
 from sst_ray.data.load import Loaded, load
 
-DECODE_CPUS = 0.5  # models reserve at most half of a node, so there is always room for one task per core
+# Models reserve at most half of a node, so there is room for one task per core. The share is one that no model actor
+# asks for, or Ray Data would fuse the two steps and the model would wait while its actor decodes.
+DECODE_CPUS = 0.45
 
 
 def quiet_ray_data() -> None:
@@ -37,6 +39,9 @@ def unpack(block: pa.Table, size: int) -> Iterator[tuple[Loaded, bytes]]:
 
 
 def load_with_ray_data(pieces: list[pa.Table], size: int) -> Iterator[Loaded]:
+    if len(pieces) == 1:  # nothing to run side by side, and done before a task would have started
+        yield load(pieces[0], size)
+        return
     dataset = decoded([(piece, b"") for piece in pieces], size)
     dataset.context.execution_options.preserve_order = True
     for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow"):

@@ -21,4 +21,11 @@ def open_runtime(
 
         if run:
             refuse_unshared_folder(run)
-        yield OnRay(layout, f"{run}/ray", actors_per_gpu)
+        runtime, interrupted = OnRay(layout, f"{run}/ray", actors_per_gpu), False
+        try:
+            yield runtime
+        except KeyboardInterrupt:
+            interrupted = True
+            raise
+        finally:
+            runtime.close(wait=not interrupted)

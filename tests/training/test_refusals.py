@@ -78,5 +78,5 @@ def test_requests_that_a_cluster_can_never_meet():
 @pytest.mark.parametrize(("cores", "workers"), [(1, 1), (2, 1), (2, 2), (3, 2), (8, 3), (64, 1)])
 def test_workers_leave_room_for_decoding(cores, workers):
     layout = plan_layout([{"CPU": cores}], workers, local=True)
-    assert workers * layout.cpus_each <= cores / 2
+    assert workers * layout.cpus_each <= cores / 4
     assert cores - workers < workers * layout.threads_each <= cores
