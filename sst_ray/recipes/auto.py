@@ -21,7 +21,7 @@ from sst_ray.recipes.refit import Refit, refit, refit_seconds
 from sst_ray.recipes.run import CLOSING_SECONDS, Run
 from sst_ray.recipes.students import STEP_COST, Student, run_lessons
 from sst_ray.recipes.symmetry import safe_augment
-from sst_ray.recipes.teacher import Probed, labels_only_teacher, other_architecture
+from sst_ray.recipes.teacher import Probed, Trunk, labels_only_teacher, other_architecture
 from sst_ray.stages.predict import Outputs, Predict
 from sst_ray.tasks.metrics import best_temperature, tempered
 
@@ -41,11 +41,11 @@ def self_train(run: Run, phases: list[Phase]) -> None:
     if wanted:  # so that missing weights are refused now
         description = wanted.describe(run.inputs.classes, run.inputs.side, run.settings.size)
         run.new_model(wanted, description, run.settings.seed)
-    best, teacher = labels_only_teacher(run, _LEAST_NETWORK_SECONDS if wanted else 0)
+    best, teacher, quickest = labels_only_teacher(run, _LEAST_NETWORK_SECONDS if wanted else 0)
     board = Board(run)
     baseline = board.enter(best.trunk.candidate("baseline", best.key))
     probe = baseline if teacher is best else teacher.trunk.candidate("probe", teacher.key)
-    state = _Auto(run, board, wanted, teacher, probe, baseline, head=probe, best=baseline)
+    state = _Auto(run, board, wanted, teacher, quickest.trunk, probe, baseline, head=probe, best=baseline)
     state.publish()
     for phase in phases:
         run.phase = phase
@@ -60,6 +60,7 @@ class _Auto:
     board: Board
     wanted: Origin | None  # the architecture to deliver, unless the teacher's will do
     teacher: Probed
+    quickest: Trunk
     probe: Candidate  # the teacher's first head
     baseline: Candidate  # the best model on the labels alone
     head: Candidate  # the teacher's best head
@@ -161,11 +162,11 @@ class _Auto:
             affordable = seconds * inference_rate(run, trunk.key) / STEP_COST > _ENOUGH_TO_TUNE_TEACHER
             only_choice = choice == "teacher" or settings.model or settings.init != "pretrained"
             if may_be_teacher and (affordable or only_choice):
-                return Student(run, self.board, trunk.origin, self.head.model, safe_augment(run, trunk))
+                return Student(run, self.board, trunk.origin, self.head.model, safe_augment(run, self.quickest))
             if only_choice:
                 return None
             origin = Origin.of("resnet50" if affordable else "resnet18", "pretrained")
-        return Student.sized(run, self.board, origin or trunk.origin, safe_augment(run, trunk), seconds)
+        return Student.sized(run, self.board, origin or trunk.origin, safe_augment(run, self.quickest), seconds)
 
     def _deflate(self, student: Scored) -> Scored:
         """A student never sees the true labels, but its teacher did, so its scores on them are too good.

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -94,6 +95,12 @@ class Probed:
         return self.trunk.held_out(self.key).beats(other.trunk.held_out(other.key), by_errors)
 
 
+class Probes(NamedTuple):
+    best: Probed
+    teacher: Probed  # labels the stream; a larger input does that only where it pays
+    quickest: Probed
+
+
 def embeddings_of(table: pa.Table) -> torch.Tensor:
     return torch.from_numpy(matrix(table, "embedding"))
 
@@ -116,11 +123,8 @@ def other_architecture(run: Run) -> Origin | None:
     return None if wanted == _teacher_origin(run, gpus=False) and wanted and wanted.patch else wanted
 
 
-def labels_only_teacher(run: Run, network_seconds: float) -> tuple[Probed, Probed]:
-    """The best probe, and the one to label the stream with: a larger input does that only where it pays.
-
-    The budget must also leave `network_seconds` of training.
-    """
+def labels_only_teacher(run: Run, network_seconds: float) -> Probes:
+    """Probes at a small input and, if time allows, a large one. The budget must leave `network_seconds` of training."""
     inputs, settings = run.inputs, run.settings
     given = settings.auto.teacher_size or (None if other_architecture(run) else settings.size)
 
@@ -152,10 +156,10 @@ def labels_only_teacher(run: Run, network_seconds: float) -> tuple[Probed, Probe
     size, cheap = run.phase.decide("larger teacher size", larger_size)
     cheaper = _probe(small)
     if size < 1.2 * small.size:
-        return cheaper, cheaper
+        return Probes(cheaper, cheaper, cheaper)
     larger = _probe(_trunk(run, small.origin, size))
     best, teacher = (larger if larger.beats(cheaper, margin) else cheaper for margin in (0, 0 if cheap else _CLEARLY))
-    return best, teacher
+    return Probes(best, teacher, cheaper)
 
 
 def _trunk(run: Run, origin: Origin, size: int) -> Trunk:
