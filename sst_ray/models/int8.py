@@ -64,9 +64,11 @@ def _quantised(model: Classifier) -> Embed:
             logging.disable(logging.NOTSET)
         session = onnxruntime.InferenceSession(small, options, providers=["CPUExecutionProvider"])
 
+    together = max(1, (224 // model.description.size) ** 2)
+
     def embed(inputs: torch.Tensor) -> torch.Tensor:
         # The scale of the activations is shared by a batch, so small batches are more exact. They are no slower.
-        parts = [session.run(None, {"inputs": part.contiguous().numpy()})[0] for part in inputs.split(4)]
+        parts = [session.run(None, {"inputs": part.contiguous().numpy()})[0] for part in inputs.split(together)]
         return torch.from_numpy(np.concatenate(parts))
 
     return embed

@@ -30,6 +30,7 @@ _INT8_SPEEDUP = 2.5  # at most; labelling stops at its deadline if it is less
 _INT8_REPAYS_SECONDS = 30
 _LABEL_SHARE = 0.45  # of the time left, when a network is to be trained as well
 _OWN_SHARE = 0.2  # of the networks' time, for fine-tuning on the labels alone
+_STUDENT_MARGIN = 2  # standard errors
 _MANY_LABELS = 50  # a class; with these, fine-tuning may beat a probe
 _LEAST_NETWORK_SECONDS = 30
 _LEAST_NETWORK_IMAGES = 3000
@@ -149,7 +150,9 @@ class _Auto:
             self.baseline = self.own if self.own.beats(self.baseline, 1) else self.baseline
             self.best = self.own if self.baseline is self.own and self.own.beats(self.best, 1) else self.best
         self.students += trained
-        self.best = trained[0] if trained and trained[0].beats(self.best) else self.best
+        # Without --val a student's figure is only a corrected one, and a small network seldom passes its teacher.
+        margin = _STUDENT_MARGIN if run.inputs.val is None else 0
+        self.best = trained[0] if trained and trained[0].beats(self.best, margin) else self.best
         self.publish()
 
     def _student(self, seconds: float, may_be_teacher: bool) -> Student | None:
