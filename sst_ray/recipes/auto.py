@@ -30,7 +30,7 @@ _INT8_SPEEDUP = 2.5  # at most; labelling stops at its deadline if it is less
 _INT8_REPAYS_SECONDS = 30
 _LABEL_SHARE = 0.45  # of the time left, when a network is to be trained as well
 _OWN_SHARE = 0.2  # of the networks' time, for fine-tuning on the labels alone
-_STUDENT_MARGIN = 2  # standard errors
+_NETWORK_MARGIN = 2  # standard errors
 _MANY_LABELS = 50  # a class; with these, fine-tuning may beat a probe
 _LEAST_NETWORK_SECONDS = 30
 _LEAST_NETWORK_IMAGES = 3000
@@ -144,15 +144,14 @@ class _Auto:
                 student.on_stream(f"round-{self.rounds}", stream.labels(), left - own_seconds, self._deflate)
             )
         trained = run_lessons(run, lessons, CLOSING_SECONDS + scoring)
+        # Without --val a network's check is a rough one, and a small network seldom passes its teacher.
+        margin = _NETWORK_MARGIN if run.inputs.val is None else 0
+        for network in trained:
+            self.best = network if network.beats(self.best, margin) else self.best
         if with_own:
             self.own = trained.pop(0)
-            # It was checked on a fifth of the labels, so it has to be clearly better.
-            self.baseline = self.own if self.own.beats(self.baseline, 1) else self.baseline
-            self.best = self.own if self.baseline is self.own and self.own.beats(self.best, 1) else self.best
+            self.baseline = self.own if self.own.beats(self.baseline, margin) else self.baseline
         self.students += trained
-        # Without --val a student's figure is only a corrected one, and a small network seldom passes its teacher.
-        margin = _STUDENT_MARGIN if run.inputs.val is None else 0
-        self.best = trained[0] if trained and trained[0].beats(self.best, margin) else self.best
         self.publish()
 
     def _student(self, seconds: float, may_be_teacher: bool) -> Student | None:

@@ -1,4 +1,4 @@
-"""Streaming Self-Training (Wang, Ramanan and Bansal), Algorithm 1, with the rounds that the settings give."""
+"""Algorithm 1 of the Streaming Self-Training paper, with the rounds that the settings give."""
 
 from dataclasses import dataclass
 

@@ -29,6 +29,8 @@ class Display:
         if name != self._name:
             self.clear()
             self._name, self._first, self._printed = name, (now, done, images), now
+        if not self._first[1]:  # rates count from the first sign of work, not from the start of the workers
+            self._first = now, done, images
         since, done_before, images_before = self._first
         text = f"{done:4.0%}"
         if done > done_before:

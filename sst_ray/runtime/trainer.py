@@ -10,7 +10,6 @@ import ray
 import torch
 from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchTrainer
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from sst_ray import distributed, storage
 from sst_ray.errors import InputError, RunError
@@ -28,8 +27,8 @@ class Trainer:
     def __init__(self, layout: Layout, scratch: str) -> None:
         name = uuid.uuid4().hex  # Train would resume whatever it finds under a name that was used before
         self._folder = f"{scratch}/{name}"
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        self._mailbox: Any = ray.remote(num_cpus=0, scheduling_strategy=here)(Mailbox).remote()
+        here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}  # other nodes may be lost
+        self._mailbox: Any = ray.remote(num_cpus=0, label_selector=here)(Mailbox).remote()
         self._failure: Exception | None = None
         fs, path = storage.filesystem(scratch)
         remote = None if storage.is_local(scratch) else pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(fs))
