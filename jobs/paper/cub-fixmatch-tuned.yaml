@@ -7,10 +7,8 @@ out: s3://YOUR-BUCKET/runs/cub-fixmatch-tuned
 
 preset: fixmatch
 size: 224
-crop: 0.875
 baseline_model: resnet18
 supervised: {steps: 80400, lr: 0.03, weight_decay: 0.0005, drop_every: null}  # a cosine
 rounds:
   - model: resnet18
-    # The paper's weak view is its default augmentation.
-    pretrain: {steps: 80400, lr: 0.03, weight_decay: 0.0005, augment: {least_area: 0.08}}
+    pretrain: {steps: 80400, lr: 0.03, weight_decay: 0.0005}

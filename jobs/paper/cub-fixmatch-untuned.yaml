@@ -7,10 +7,9 @@ out: s3://YOUR-BUCKET/runs/cub-fixmatch-untuned
 
 preset: fixmatch
 size: 224
-crop: 0.875
 baseline_model: resnet18
-supervised: {epochs: 90, drop_every: 30}
+supervised: {steps: null, epochs: 90, drop_every: 30, lr: 0.1, weight_decay: 0.0001}
 rounds:
   - model: resnet18
     # The appendix has no schedule for FixMatch, so this is the one for the same unlabelled images.
-    pretrain: {steps: null, epochs: 30, drop_every: 25, lr: 0.1, weight_decay: 0.0001, augment: {least_area: 0.08}}
+    pretrain: {steps: null, epochs: 30, drop_every: 25, lr: 0.1, weight_decay: 0.0001}
