@@ -14,9 +14,9 @@ from sst_ray.teaching.probe import CONFIDENCE
 
 NEIGHBOURS = 10
 PASSES = 2
-SMOOTHING = 0.7  # the share of an image's scores that comes from its neighbours
+SMOOTHING = 0.85  # the share of an image's scores that comes from its neighbours
 MOST_REBALANCE = 8.0  # no class is boosted further, so that a stream whose classes are uneven stays so
-_LABEL_WEIGHT = 3.0
+_LABEL_WEIGHT = 10.0  # a true label counts as this many guesses
 
 
 class Spreader:
