@@ -5,6 +5,7 @@ from typing import Any
 
 _HOMES = {
     "train": "sst_ray.api.train",
+    "demo": "sst_ray.api.demo",
     "predict": "sst_ray.api.predict",
     "evaluate": "sst_ray.api.predict",
     "load": "sst_ray.api.model",

@@ -81,7 +81,6 @@ def _carry_out(settings: TrainSettings, started: float) -> dict[str, Any]:
             )
             runtime = resources.enter_context(opening)
             phases[-1].save()
-            summary.devices = runtime.workers
             storage.write_bytes(f"{out}/config.yaml", as_yaml(settings).encode())
             return runtime
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sst_ray import storage
+from sst_ray.data.load import typical_side
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.rows import Listing, fingerprint
 from sst_ray.data.slices import shuffled
@@ -40,6 +41,7 @@ def open_stream(source: str, run: str, options: ReadOptions, seed: int) -> tuple
     frozen = [storage.read_table(f"{folder}/{number}.parquet") for number in range(count)]
     try:
         listing = list_source(source, f"{run}/index", options, "unlabeled")
+        typical_side(listing.rows)  # refuses a source that is mostly unreadable
     except InputError as error:
         if not frozen:
             raise

@@ -139,7 +139,7 @@ class Run:
                     first.report(share, done.total(), seconds=seconds)
             seconds = time.time() - start
             for tag, stage in enumerate(todo):
-                stage.conclude(seconds * (done[tag] + 1) / (done.total() + len(todo)))
+                stage.conclude(seconds * (done[tag] + 1) / (done.total() + len(todo)), runtime.workers)
 
     def here(self, name: str, identity: Any, work: Callable[[str], Record]) -> "Computed":
         """A stage that is quick enough for the driver. `work` fills a folder and returns its record."""

@@ -15,7 +15,6 @@ class Summary:
     def __init__(self, run: str, started: float, price: float | None) -> None:
         self.run, self.started, self.price = run, started, price
         self.skipped: set[Skipped] = set()
-        self.devices = 1
         earlier = storage.read_json(f"{run}/summary.json") or {}
         self._earlier_seconds = earlier.get("seconds", 0.0)
         self.content: dict[str, Any] = {
@@ -47,7 +46,7 @@ class Summary:
                 "key": key,
                 "images": record["images"],
                 "seconds": seconds,
-                "device_seconds": round(seconds * self.devices, 2),
+                "device_seconds": round(seconds * record["workers"], 2),
                 "cost_usd": self.cost(seconds),
                 "reused": reused,
             }

@@ -114,6 +114,7 @@ class Fit(Stage):
             self.finish(
                 pace.step * sum(sizes),
                 time.time() - start,
+                distributed.world(),
                 steps=pace.step,
                 architecture=model.description.architecture,
                 curve=np.array(curve).round(8).tolist(),

@@ -116,7 +116,7 @@ class Predict(Stage):
         written = set(self._written())
         return [(number, piece) for number, piece in enumerate(pieces) if self.piece_url(number) not in written]
 
-    def conclude(self, seconds: float) -> None:
+    def conclude(self, seconds: float, workers: int) -> None:
         urls, tried, skipped = self._written(), 0, []
         for table in (storage.read_table(url, ["source", "key", "cause"]) for url in urls):
             tried += len(table)
@@ -127,7 +127,9 @@ class Predict(Stage):
             storage.remove(self.folder)  # so that the images are tried again once they are mended
             raise
         # An actor may finish one more piece after a stage has stopped at its deadline, so the record names them.
-        self.finish(tried - len(skipped), seconds, skipped=skipped, pieces=[url.rpartition("/")[2] for url in urls])
+        self.finish(
+            tried - len(skipped), seconds, workers, skipped=skipped, pieces=[url.rpartition("/")[2] for url in urls]
+        )
 
     def hand_over(self) -> None:
         storage.write_table(f"{self.folder}/input.parquet", self.rows)
@@ -149,7 +151,7 @@ class Predict(Stage):
                     self.report(done / len(mine), images)
         distributed.gather(None)
         if distributed.rank() == 0:
-            self.conclude(time.time() - start)
+            self.conclude(time.time() - start, distributed.world())
             storage.remove(f"{self.folder}/input.parquet")
         distributed.gather(None)
 

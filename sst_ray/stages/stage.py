@@ -35,8 +35,9 @@ class Stage(ABC):
         """What the stage did, once it has finished."""
         return storage.read_json(f"{self.folder}/record.json")
 
-    def finish(self, images: int, seconds: float, **details: Any) -> None:
-        storage.write_json(f"{self.folder}/record.json", {"images": images, "seconds": seconds, **details})
+    def finish(self, images: int, seconds: float, workers: int = 1, **details: Any) -> None:
+        record = {"images": images, "seconds": seconds, "workers": workers, **details}
+        storage.write_json(f"{self.folder}/record.json", record)
         storage.remove(f"{self.folder}/progress.json")
 
     def progress(self) -> Record | None:

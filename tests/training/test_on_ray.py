@@ -20,6 +20,7 @@ import pytest
 import s3fs
 import torch
 import yaml
+from ray.cluster_utils import Cluster
 from toys import class_tars, stage_folder, stages, toy_job, weights
 
 import sst_ray
@@ -67,7 +68,20 @@ def settings_file(path, job):
     return path
 
 
-def test_two_workers_equal_one_and_see_every_image_once(tmp_path):
+@pytest.fixture
+def two_nodes(monkeypatch):
+    """The address of a cluster of two nodes with one CPU each."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        monkeypatch.setenv("RAY_TMPDIR", scratch)
+        cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False})
+        try:
+            cluster.add_node(num_cpus=1)
+            yield cluster.address
+        finally:
+            cluster.shutdown()
+
+
+def test_two_workers_on_two_nodes_equal_one_and_see_every_image_once(tmp_path, two_nodes):
     # Plain SGD, so that equal weights mean equal gradients; odd batches, so that the workers' shares differ.
     sgd = {"optimizer": "sgd", "lr": 0.02, "steps": 3, "warmup": 0}
     job = toy_job(tmp_path, supervised={**sgd, "batch": 7}, pretrain={**sgd, "batch": 9})
@@ -75,7 +89,7 @@ def test_two_workers_equal_one_and_see_every_image_once(tmp_path):
     job["feed_memory_mb"] = 1
     job["size"] = 24
     one = sst_ray.train(**{**job, "out": tmp_path / "one"})
-    config = settings_file(tmp_path / "job.yaml", {**job, "inline": False, "workers": 2})
+    config = settings_file(tmp_path / "job.yaml", {**job, "inline": False, "address": two_nodes})
     result = subprocess.run([BIN / "sst-ray", "train", "--config", config], capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stderr
     two = json.loads((job["out"] / "summary.json").read_text())

@@ -15,6 +15,7 @@ from sst_ray.runtime.cluster import plan_layout
 CASES = {
     "--labeled {root}/missing": "missing does not exist",
     "--unlabeled {root}/empty": "holds no images",
+    "--unlabeled {root}/garbled": "mostly unreadable",
     "--labeled {root}/one-class": "has one class",
     "--labeled {root}/labeled/red": "has no labels",
     "--test {root}/labeled": "cannot be judged on what it was trained on",
@@ -47,6 +48,8 @@ def command(root):
 def test_bad_input(tmp_path, capsys, monkeypatch, flags, message):
     monkeypatch.setattr(start, "connect", lambda *_: pytest.fail("Ray was started"))
     (tmp_path / "empty").mkdir()
+    (tmp_path / "garbled").mkdir()
+    (tmp_path / "garbled" / "0.jpg").write_bytes(b"not a picture")
     (tmp_path / "project" / "model").mkdir(parents=True)
     (tmp_path / "project" / "model" / "notes.txt").touch()
     class_folders(tmp_path / "one-class", (3, 0, 0), 5)
