@@ -1,10 +1,12 @@
-"""Streaming Self-Training on Ray. Names are imported on first use, so that `sst-ray --help` is quick."""
+"""Self-training and continual learning on Ray. Names are imported on first use, so that `sst-ray --help` is quick."""
 
 import importlib
 from typing import Any
 
 _HOMES = {
-    "train": "sst_ray.api.train",
+    "train": "sst_ray.api.runs",
+    "continual": "sst_ray.api.runs",
+    "sweep": "sst_ray.api.sweep",
     "demo": "sst_ray.api.demo",
     "predict": "sst_ray.api.predict",
     "evaluate": "sst_ray.api.predict",

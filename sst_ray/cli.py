@@ -7,8 +7,10 @@ import signal
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import sst_ray
 from sst_ray.errors import InputError, RunError
 
 _SKIPPED_SHOWN = 10
@@ -24,7 +26,7 @@ def main(arguments: list[str] | None = None) -> int:
     started = time.time()
     options = vars(_parser().parse_args(arguments))
     command: Callable[..., None] = options.pop("command")
-    if command in (_train, _demo):
+    if getattr(command, "func", None) is _run:
         options["started"] = started
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -38,25 +40,22 @@ def main(arguments: list[str] | None = None) -> int:
     return 0
 
 
-def _train(**options: Any) -> None:
-    from sst_ray.api.train import train
-    from sst_ray.reporting.words import verdict
+def _run(name: str, **options: Any) -> None:
+    result = getattr(sst_ray, name)(**options)
+    from sst_ray.reporting import standings, words
 
-    print("\n".join(verdict(train(**options))))
-
-
-def _demo(**options: Any) -> None:
-    from sst_ray.api.demo import demo
-    from sst_ray.reporting.words import verdict
-
-    print("\n".join(verdict(demo(**options))))
+    if result["status"] == "estimate":
+        lines = standings.of_estimate(result)
+    else:
+        lines = [*(standings.of_summary(result).lines() if name == "sweep" else []), *words.verdict(result)]
+    print("\n".join(lines))
 
 
 def _predict(set: list[str], **options: Any) -> None:
     from sst_ray.api.predict import predict
     from sst_ray.config.resolve import read_options
 
-    result = predict(data=read_options(set), **options)
+    result = predict(read=read_options(set), **options)
     _list_skipped(result["skipped"])
     print(f"{result['images']:,} predictions: {result['out']}")
 
@@ -64,11 +63,13 @@ def _predict(set: list[str], **options: Any) -> None:
 def _eval(set: list[str], as_json: bool, **options: Any) -> None:
     from sst_ray.api.predict import evaluate
     from sst_ray.config.resolve import read_options
-    from sst_ray.reporting.words import accuracy
+    from sst_ray.reporting.words import figure
+    from sst_ray.tasks.scales import SCALES
 
-    result = evaluate(data=read_options(set), **options)
+    result = evaluate(read=read_options(set), **options)
     _list_skipped(result["skipped"])
-    print(json.dumps(result) if as_json else f"Accuracy {accuracy(result)} on {result['images']:,} images")
+    scale = next(scale for key, scale in SCALES.items() if key in result)
+    print(json.dumps(result) if as_json else f"{scale.title} {figure(result, scale)} on {result['images']:,} images")
 
 
 def _check(source: str, set: list[str], as_json: bool, whole: bool) -> None:
@@ -128,38 +129,65 @@ def _parser() -> argparse.ArgumentParser:
         add("model", metavar="MODEL", help="a run folder, or the model/ folder in one")
         add("source", metavar="SRC", help="a path, URL, glob or brace range")
         add_cluster(add, "run on Ray Data with this many model actors")
+        add("--tile", action="store_true", help="pixel tasks: cover large images with tiles instead of shrinking them")
         add_set(add)
 
-    add = command("demo", _demo, "Run a small job on Ray, on images that need no download.")
+    def add_run(add: Callable[..., object], workers: str) -> None:
+        add("--out", metavar="RUN", help="the run folder: a path or URL")
+        add("--time", metavar="90s|10m|12h", help="wall-clock budget for the whole command")
+        add("--max-cost", type=float, metavar="USD", help="budget in dollars; needs --price")
+        add("--price", type=float, metavar="USD_PER_HOUR", help="the price of the whole cluster")
+        add("--seed", type=int, metavar="N")
+        add("--config", metavar="FILE.yaml", help="settings; flags override them")
+        add_set(add)
+        add_cluster(add, workers)
+        add("--dry-run", action="store_true", help="only estimate each stage's time, cost, memory and storage")
+
+    def add_training(add: Callable[..., object]) -> None:
+        add("--init", help="pretrained, scratch, a MODEL or a .safetensors file")
+        add("--model", metavar="NAME", help="the timm architecture to deliver")
+        add("--size", type=_positive, metavar="PX", help="its input size")
+        add_run(add, "training workers (default: one per GPU, or else one per node)")
+        add("--inline", action="store_true", default=None, help="run in this process, without Ray")
+
+    add = command("demo", partial(_run, "demo"), "Run a small job on Ray, on images that need no download.")
     add("--out", default="runs/demo", metavar="RUN", help="the run folder (default: %(default)s)")
 
-    add = command("train", _train, "Train on labelled and unlabelled images. The same command resumes.")
+    add = command("train", partial(_run, "train"), "Train on labelled and unlabelled images. The same command resumes.")
     add("--labeled", metavar="SRC", help="labelled images: a path, URL, glob or brace range")
     add("--unlabeled", action="append", metavar="SRC", help="the stream; repeat it for several sources, in order")
     add("--val", metavar="SRC", help="labelled images that choose the model")
     add("--test", metavar="SRC", help="labelled images that only score it")
-    add("--out", metavar="RUN", help="the run folder: a path or URL")
     add("--shots", type=_positive, metavar="N", help="use N labels of each class")
-    add("--task", help="classify")
+    add("--task", help="classify (default), segment or normals")
+    add("--ignore-label", action="append", metavar="N", help="a mask value, or #rrggbb, that is no class")
     add("--preset", help="auto (default), soft, paper or fixmatch")
-    add("--init", help="pretrained, scratch, a MODEL or a .safetensors file")
-    add("--model", metavar="NAME", help="the timm architecture to deliver")
-    add("--size", type=_positive, metavar="PX", help="its input size")
-    add("--time", metavar="90s|10m|12h", help="wall-clock budget for the whole command")
-    add("--max-cost", type=float, metavar="USD", help="budget in dollars; needs --price")
-    add("--price", type=float, metavar="USD_PER_HOUR", help="the price of the whole cluster")
-    add("--seed", type=int, metavar="N")
-    add("--config", metavar="FILE.yaml", help="settings; flags override them")
-    add_set(add)
-    add_cluster(add, "training workers (default: one per GPU, or else one per node)")
-    add("--inline", action="store_true", default=None, help="run in this process, without Ray")
+    add_training(add)
 
-    add = command("predict", _predict, "Write a label and a score for each image.")
+    add = command("continual", partial(_run, "continual"), "Learn a backbone task by task, without the old images.")
+    add("--task", action="append", metavar="SRC", help="unlabelled images; repeat it for each task, in order")
+    add("--data", metavar="SRC", help="or labelled images, to be cut into tasks by class")
+    add("--split-classes", type=_positive, metavar="N", help="the number of those tasks")
+    add("--probe-train", metavar="SRC", help="labelled images that a probe learns from after each task")
+    add("--probe-val", metavar="SRC", help="labelled images that pace the probe")
+    add("--probe-test", metavar="SRC", help="labelled images that score it")
+    add("--objective", help="barlow (default), simclr or simsiam")
+    add("--method", help="pfr (default), ft, fd, ewc, cassle, cj or joint")
+    add("--strength", type=float, metavar="X", help="the regularizer's weight")
+    add("--preset", help="auto (default) or paper")
+    add_training(add)
+
+    add = command("sweep", partial(_run, "sweep"), "Try settings on Ray Tune. The same command resumes.")
+    add("sweep", metavar="SWEEP.yaml", help="the command, its settings, and the space to search")
+    add_run(add, "training workers of each trial (default: 1)")
+
+    add = command("predict", _predict, "Write a label and a score, a mask or a normal map for each image.")
     add_model_and_source(add)
     add("--out", required=True, metavar="FILE.csv|FILE.parquet|DIR")
 
     add = command("eval", _eval, "Score a model on labelled images.")
     add_model_and_source(add)
+    add("--probe-train", metavar="SRC", help="score a linear probe, fitted to these; MODEL may then be a timm name")
     add("--json", dest="as_json", action="store_true")
 
     add = command("check", _check, "Say what a source holds, and what is wrong with it.")

@@ -37,6 +37,15 @@ def total(tensor: torch.Tensor) -> torch.Tensor:
     return _Total.apply(tensor) if world() > 1 else tensor
 
 
+def everyones(rows: torch.Tensor) -> torch.Tensor:
+    """All workers' rows in the order of the workers, which gradients flow through."""
+    if world() == 1:
+        return rows
+    counts = gather(len(rows))
+    before, after = (rows.new_zeros(sum(part), *rows.shape[1:]) for part in (counts[: rank()], counts[rank() + 1 :]))
+    return total(torch.cat([before, rows, after]))
+
+
 class _Total(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, tensor: torch.Tensor) -> torch.Tensor:

@@ -1,4 +1,9 @@
+import html
+import json
 import os
+import re
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -16,3 +21,23 @@ def sample_data():
     if not SHARED.exists() and not os.environ.get("SST_RAY_REQUIRE_ALL"):
         pytest.skip("needs the sample data in ../shared")
     return SHARED
+
+
+@pytest.fixture
+def chromium(tmp_path):
+    """Opens a run's report with no network, and gives what a script makes of its document, `page`."""
+    if not shutil.which("chromium") and not os.environ.get("SST_RAY_REQUIRE_ALL"):
+        pytest.skip("needs chromium on the PATH")
+
+    def look(run, script):
+        # The report allows no script but its own, so a page around it takes the measurements.
+        onload = f"document.body.textContent = JSON.stringify((page => {{ {script} }})(this.contentDocument))"
+        (run / "probe.html").write_text(f'<iframe src="report.html" style="width: 1200px" onload="{onload}"></iframe>')
+        flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
+        flags += " disable-sync allow-file-access-from-files dump-dom" + " no-sandbox" * (os.geteuid() == 0)
+        command = ["chromium", *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path / 'profile'}"]
+        command += ["--host-resolver-rules=MAP * ~NOTFOUND", (run / "probe.html").as_uri()]
+        dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+        return json.loads(html.unescape(re.search("<body>(.*)</body>", dom, re.S)[1]))
+
+    return look

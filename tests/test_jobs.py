@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from sst_ray.cli import _parser
-from sst_ray.config.resolve import resolve
+from sst_ray.config.resolve import gather, train_settings
 from sst_ray.runtime.cluster import plan_layout
 
 ROOT = Path(__file__).parents[1]
@@ -39,7 +39,7 @@ WITH_COSINE = {"flowers-sst-tuned": 10, "flowers-fixmatch-tuned": 10, "cub-sst-t
 
 
 def settings_of(name, **flags):
-    return resolve(flags, str(PAPER / f"{name}.yaml"), [])
+    return train_settings(gather(flags, str(PAPER / f"{name}.yaml"), []))
 
 
 def read_yaml(path):
@@ -142,4 +142,4 @@ def test_the_rayjob_runs_a_valid_command_on_the_gpus_that_it_starts_with():
         for group in job["rayClusterSpec"]["workerGroupSpecs"]
         for container in group["template"]["spec"]["containers"]
     )
-    assert resolve(flags, str(config), assignments).workers == gpus
+    assert train_settings(gather(flags, str(config), assignments)).workers == gpus

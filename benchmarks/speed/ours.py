@@ -19,13 +19,13 @@ from sst_ray.data.rows import split
 from sst_ray.data.source import list_source
 from sst_ray.models.description import Description
 from sst_ray.models.origins import Origin
-from sst_ray.models.store import save_model
+from sst_ray.models.store import model_folder, save_model
 from sst_ray.recipes.labelling import SOFT_TOP
 from sst_ray.runtime.base import Piece, Runtime
 from sst_ray.runtime.decoding import load_with_ray_data
 from sst_ray.stages.fit import Fit
-from sst_ray.stages.predict import Outputs, Predictor, pieces_of
-from sst_ray.stages.stage import model_folder
+from sst_ray.stages.predict import pieces_of
+from sst_ray.stages.predictor import Outputs, Predictor
 from sst_ray.tasks.targets import with_hard_targets
 
 

@@ -26,7 +26,7 @@ _SHOWN = 10
 
 
 def check(source: str | os.PathLike[str], seconds: float | None = 20, **options: Any) -> dict[str, Any]:
-    """Lists a source and decodes its images for at most `seconds` (None: all of them). Options are those of `data.*`.
+    """Lists a source and decodes its images for at most `seconds` (None: all of them). Options are those of `read.*`.
 
     `images` counts those not found unreadable. Sizes and duplicates are of the `examined` ones.
     """
@@ -98,7 +98,7 @@ def _read_options(options: dict[str, Any]) -> ReadOptions:
         return ReadOptions(**options)
     except pydantic.ValidationError as error:
         first = error.errors()[0]
-        name = ".".join(["data", *map(str, first["loc"][:1])])
+        name = ".".join(["read", *map(str, first["loc"][:1])])
         raise InputError(f"{name}: {first['msg']}. The settings are {', '.join(ReadOptions.model_fields)}.") from error
 
 

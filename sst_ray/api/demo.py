@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from sst_ray import storage
-from sst_ray.api.train import train
+from sst_ray.api.runs import train
 
 _LABELS_PER_DIGIT = 5
 _TEST_IMAGES = 500
@@ -18,7 +18,7 @@ def demo(out: str | os.PathLike[str] = "runs/demo", started: float | None = None
     """Trains a small network from scratch on 50 labelled digits and 1,247 unlabelled ones."""
     data = f"{storage.absolute(out)}/digits"
     _write_digits(data)
-    sources = {name: f"{data}/{name}" for name in ("labeled", "unlabeled", "test")}
+    sources: dict[str, Any] = {name: f"{data}/{name}" for name in ("labeled", "unlabeled", "test")}
     return train(**sources, out=out, init="scratch", model="test_resnet", time="150s", started=started)
 
 

@@ -1,9 +1,10 @@
 """`load`: a stored model inside the user's own program."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
-from typing import Any, NotRequired, TypedDict, get_args
+from typing import Any, NotRequired, TypedDict, TypeVar, get_args
 
 import numpy as np
 import torch
@@ -17,30 +18,38 @@ from sst_ray.data.options import ReadOptions, as_in_training
 from sst_ray.data.ranges import retried
 from sst_ray.devices import Precision
 from sst_ray.errors import InputError, UnreadableImage
+from sst_ray.models.classifier import Classifier
 from sst_ray.models.engine import Engine
-from sst_ray.models.store import find_model, load_model
+from sst_ray.models.store import find_model, load_network
+from sst_ray.tasks.painter import Painter
 
 _PIXELS_AT_ONCE = 1 << 22
 _CHANNEL_COUNTS = (1, 3, 4)
+T = TypeVar("T")
 _Array = np.ndarray | torch.Tensor
 
 
 class Prediction(TypedDict):
-    label: str
-    score: float
+    label: str | None  # None from a backbone that has no classes
+    score: float | None
     top: dict[str, float]  # the likeliest classes and their scores, best first
     embedding: NotRequired[np.ndarray]
 
 
-def load(model: str | os.PathLike[str], precision: Precision = "fp32", data: ReadOptions | None = None) -> "Model":
+def load(
+    model: str | os.PathLike[str], precision: Precision = "fp32", read: ReadOptions | None = None
+) -> "Model | PixelModel":
     """The model of a run folder or of the model/ folder in one.
 
-    Images are decoded as they were in training, unless `data` says otherwise.
+    Images are decoded as they were in training, unless `read` says otherwise.
     """
     if precision not in get_args(Precision):
         raise InputError(f"precision={precision!r} is unknown. Give one of {', '.join(get_args(Precision))}.")
-    classifier = load_model(find_model(model))
-    return Model(Engine(classifier, precision), as_in_training(classifier.description.decoding, data))
+    network = load_network(find_model(model))
+    options = as_in_training(network.description.decoding, read)
+    if isinstance(network, Classifier):
+        return Model(Engine(network, precision), options)
+    return PixelModel(Painter(network, precision), options)
 
 
 class Model:
@@ -61,27 +70,58 @@ class Model:
         """As `predict`, but it reads ahead by only one batch, so `images` may be endless."""
         if not isinstance(top, int) or top < 1:
             raise InputError(f"top={top!r} is not a number of classes. Give a whole number above 0.")
-        squares = (self._square(image, at) for at, image in enumerate([images] if _is_one(images) else images))
+        from_bytes, from_picture = partial(decode_square, size=self._size), partial(to_square, size=self._size)
+        squares = (
+            _read_one(image, at, self._options, from_bytes, from_picture)
+            for at, image in enumerate([images] if _is_one(images) else images)
+        )
         while batch := list(islice(squares, int(np.clip(_PIXELS_AT_ONCE // self._size**2, 1, 256)))):
             for scores, embedding in zip(*self._engine(np.stack(batch)), strict=True):
                 best = {self.classes[at]: float(scores[at]) for at in np.argsort(-scores, kind="stable")[:top]}
-                label = next(iter(best))
-                prediction = Prediction(label=label, score=best[label], top=best)
-                if embeddings:
+                label = next(iter(best), None)
+                prediction = Prediction(label=label, score=max(best.values(), default=None), top=best)
+                if embeddings or not self.classes:
                     prediction["embedding"] = embedding
                 yield prediction
 
-    def _square(self, image: Any, place: int) -> np.ndarray:
-        name = f"Image {place}"
-        if isinstance(image, str | os.PathLike):
-            name = storage.absolute(image)
-            image = _read(name)
-        try:
-            if isinstance(image, bytes | bytearray | memoryview):
-                return decode_square(bytes(image), self._size, self._options)
-            return to_square(to_rgb(_upright(image, self._options), self._options), self._size)
-        except (UnreadableImage, OSError) as error:  # Pillow decodes an opened file only now
-            raise UnreadableImage(f"{name}: {error}") from error
+
+class PixelModel:
+    def __init__(self, painter: Painter, options: ReadOptions) -> None:
+        self._painter, self._options = painter, options
+        self.classes = list(painter.description.classes)
+
+    def predict(self, images: Any, tile: bool = False) -> Any:
+        """For each image, at its own size: places in `classes` (height, width), or unit normals (height, width, 3)."""
+        predictions = list(self.predict_each(images, tile))
+        return predictions[0] if _is_one(images) else predictions
+
+    def predict_each(self, images: Any, tile: bool = False) -> Iterator[np.ndarray]:
+        painter = self._painter
+        for at, image in enumerate([images] if _is_one(images) else images):
+            photo = _read_one(
+                image,
+                at,
+                self._options,
+                partial(painter.read, tile=tile),
+                lambda picture: painter.scaled(picture, picture.size, tile),
+            )
+            labels = painter.labels(photo)
+            yield labels if self.classes else painter.task.targets(torch.from_numpy(labels)).numpy()
+
+
+def _read_one(
+    image: Any, place: int, options: ReadOptions, from_bytes: Callable[..., T], from_picture: Callable[[Image.Image], T]
+) -> T:
+    name = f"Image {place}"
+    if isinstance(image, str | os.PathLike):
+        name = storage.absolute(image)
+        image = _read(name)
+    try:
+        if isinstance(image, bytes | bytearray | memoryview):
+            return from_bytes(bytes(image), options=options)
+        return from_picture(to_rgb(_upright(image, options), options))
+    except (UnreadableImage, OSError) as error:  # Pillow decodes an opened file only now
+        raise UnreadableImage(f"{name}: {error}") from error
 
 
 def _is_one(images: Any) -> bool:
@@ -111,7 +151,7 @@ def _upright(image: Any, options: ReadOptions) -> Image.Image:
         if values.dtype.kind == "f" and values.min() < -0.05 * values.max():
             raise UnreadableImage(
                 "it has negative values, as if normalised. The model normalises by itself: give pixels from 0 to 1 or "
-                "0 to 255, or load it with data=ReadOptions(value_range=(black, white))."
+                "0 to 255, or load it with read=ReadOptions(value_range=(black, white))."
             )
         if values.dtype.kind in "iu" and values.itemsize > 2 and values.min() >= 0 and values.max() <= 255:
             values = values.astype(np.uint8)  # NumPy's default integers, not a dim image of 12 bits

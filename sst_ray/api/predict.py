@@ -1,8 +1,7 @@
 """`predict` and `evaluate`: a stored model over a source of any size."""
 
 import os
-import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,22 +10,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sst_ray import storage
-from sst_ray.data.options import ReadOptions, Role, as_in_training
-from sst_ray.data.rows import Listing, Skipped, refuse_mostly_unreadable
+from sst_ray.api.applying import Applied, apply_model, as_dicts, noted
+from sst_ray.data.files import find_files
+from sst_ray.data.options import ReadOptions, as_in_training
+from sst_ray.data.pixels.pairs import list_pairs, list_photos
+from sst_ray.data.pixels.survey import usual_shape
 from sst_ray.data.source import list_source
-from sst_ray.devices import Precision
 from sst_ray.errors import InputError
+from sst_ray.models.description import Description
 from sst_ray.models.store import find_model, load_description
 from sst_ray.recipes.inputs import refuse_unknown_classes, with_labels
-from sst_ray.reporting.progress import Display
 from sst_ray.reporting.tables import csv_bytes
-from sst_ray.runtime.base import Piece
-from sst_ray.runtime.start import open_runtime
-from sst_ray.stages.predict import Outputs, Predictor, pieces_of, readable
+from sst_ray.stages.maps import file_name
+from sst_ray.stages.predictor import Outputs
 from sst_ray.tasks.metrics import classification_metrics
-from sst_ray.tasks.targets import class_numbers
+from sst_ray.tasks.pixelwise import Tallied, task_of
+from sst_ray.tasks.targets import class_numbers, matrix
 
-_EXACT_UP_TO = 1000  # images; for more, half precision saves time worth having
+_TABLES = (".csv", ".parquet")
+_OURS = ".sst-ray-predictions"
 Path = str | os.PathLike[str]
 
 
@@ -36,83 +38,112 @@ def predict(
     out: Path,
     workers: int | None = None,
     address: str | None = None,
-    data: ReadOptions | None = None,
+    read: ReadOptions | None = None,
+    tile: bool = False,
 ) -> dict[str, Any]:
     """Writes `key`, `label` and `score` for each image to a .csv or .parquet file, or to one in the folder `out`.
 
-    An unreadable image gets a row with no label. Ray is used only with `workers` or `address`.
+    An unreadable image gets a row with no label. A pixel task writes one PNG for each image to the folder `out`.
+    Ray is used only with `workers` or `address`.
     """
-    folder, target = find_model(model), storage.absolute(out)
-    if not target.lower().endswith((".csv", ".parquet")):
-        if os.path.splitext(target)[1] and not storage.names_in(target):
-            raise InputError(
-                f"--out {target} has an ending that is not .csv or .parquet. Use one of those, or a folder."
-            )
-        target += "/predictions.csv"
-    listing = _list(folder, storage.absolute(source), data, None)
-    if target in pc.unique(listing.rows["file"]).cast(pa.string()).to_pylist() or target == storage.absolute(source):
-        raise InputError(f"--out {target} is part of the source, and would be replaced. Name another file.")
-    table, skipped = _run(folder, listing.rows, workers, address)
+    folder, url, target = find_model(model), storage.absolute(source), storage.absolute(out)
+    description = _with_a_head(folder)
+    apply = partial(apply_model, folder, workers=workers, address=address)
+    options = as_in_training(description.decoding, read)
     try:
-        if target.lower().endswith(".parquet"):
-            storage.write_table(target, table)
+        if description.task == "classify":
+            target = _table_file(target)
+            listing = noted(list_source(url, None, options))
+            table, skipped = _write_table(apply, listing.rows, url, target)
         else:
-            scores = pc.round(table["score"].cast(pa.float64()), 6)
-            rows = zip(table["key"].to_pylist(), table["label"].to_pylist(), scores.to_pylist(), strict=True)
-            storage.write_bytes(target, csv_bytes([table.column_names, *rows]))
+            listing = noted(list_photos(url, None, options, None))
+            _check_map_folder(listing.rows, url, target)
+            table, skipped = apply(listing.rows, Outputs(top=0, maps=target, tile=tile), [])
     except OSError as error:
-        raise InputError(f"--out {target} cannot be written: {error}. Name another file.") from error
-    return {"out": target, "images": len(table) - len(skipped), "skipped": _as_dicts(listing.skipped + skipped)}
+        raise InputError(f"--out {target} cannot be written: {error}. Name another place.") from error
+    return {"out": target, "images": len(table) - len(skipped), "skipped": as_dicts(listing.skipped + skipped)}
+
+
+def _with_a_head(folder: str) -> Description:
+    description = load_description(folder)
+    if description.task == "classify" and not description.classes:
+        raise InputError(
+            f"{folder} is a backbone with no classes. Give it some with `sst-ray train --init`, or score it with "
+            "`sst-ray eval --probe-train SRC`."
+        )
+    return description
+
+
+def _table_file(target: str) -> str:
+    if target.lower().endswith(_TABLES):
+        return target
+    if os.path.splitext(target)[1] and not storage.names_in(target):
+        raise InputError(f"--out {target} has an ending that is not .csv or .parquet. Use one of those, or a folder.")
+    return f"{target}/predictions.csv"
+
+
+def _write_table(apply: Callable[..., Applied], rows: pa.Table, source: str, target: str) -> Applied:
+    if target in pc.unique(rows["file"]).cast(pa.string()).to_pylist() or target == source:
+        raise InputError(f"--out {target} is part of the source, and would be replaced. Name another file.")
+    table, skipped = apply(rows, Outputs(), ["label", "score"])
+    if target.lower().endswith(".parquet"):
+        storage.write_table(target, table)
+    else:
+        scores = pc.round(table["score"].cast(pa.float64()), 6)
+        lines = zip(table["key"].to_pylist(), table["label"].to_pylist(), scores.to_pylist(), strict=True)
+        storage.write_bytes(target, csv_bytes([table.column_names, *lines]))
+    return table, skipped
+
+
+def _check_map_folder(rows: pa.Table, source: str, target: str) -> None:
+    if target.lower().endswith(_TABLES):
+        raise InputError(f"--out {target} is a table, but this model gives one PNG for each image. Name a folder.")
+    names: dict[str, str] = {}
+    for key in rows["key"].to_pylist():
+        if (other := names.setdefault(file_name(key), key)) != key:
+            raise InputError(f"{other} and {key} in {source} would both be written as {file_name(key)}. Rename one.")
+    # A PNG that is there already may be an image of the source or a true mask, unless an earlier prediction wrote it.
+    if not storage.exists(f"{target}/{_OURS}") or f"{target}/".startswith(f"{source}/"):
+        present = {file.name for file in find_files(target)} if storage.exists(target) else set()
+        if taken := sorted(present & names.keys()):
+            raise InputError(f"--out {target} already holds {taken[0]}, which would be replaced. Name a new folder.")
+        if present:
+            return
+    storage.write_bytes(f"{target}/{_OURS}", b"")
 
 
 def evaluate(
-    model: Path, source: Path, workers: int | None = None, address: str | None = None, data: ReadOptions | None = None
+    model: Path,
+    source: Path,
+    workers: int | None = None,
+    address: str | None = None,
+    read: ReadOptions | None = None,
+    probe_train: Path | None = None,
+    tile: bool = False,
 ) -> dict[str, Any]:
-    """The model's accuracy on a labelled source. Classes are matched by name."""
-    folder, url = find_model(model), storage.absolute(source)
-    classes = load_description(folder).classes
-    listing = _list(folder, url, data, "test")
-    rows = with_labels(listing.rows, url, "The source", listing.skipped)
-    refuse_unknown_classes(rows, classes, "The source")
-    table, skipped = _run(folder, rows, workers, address)
-    read = np.asarray(table["label"].is_valid())
-    table, truth = table.filter(read), class_numbers(rows.filter(read), classes)
-    figures = classification_metrics(class_numbers(table, classes), table["score"].to_numpy(), truth)
-    return {**figures, "skipped": _as_dicts(listing.skipped + skipped)}
+    """The model's metrics on a labelled source. Classes are matched by name.
 
+    With `probe_train`, those of a linear probe on its backbone, and `model` may also be a timm name.
+    """
+    url, place = storage.absolute(source), (workers, address)
+    if probe_train:
+        from sst_ray.api.probe import probe_backbone
 
-def _list(folder: str, source: str, data: ReadOptions | None, role: Role | None) -> Listing:
-    listing = list_source(source, None, as_in_training(load_description(folder).decoding, data), role)
-    for note in listing.notes:
-        Display().say(note)
-    return listing
-
-
-def _run(folder: str, rows: pa.Table, workers: int | None, address: str | None) -> tuple[pa.Table, list[Skipped]]:
-    """Key, label and score in the order of the rows, with nulls for those that are unreadable."""
-    parts, skipped = [], []
-    for part in _predictions(folder, rows, workers, address):
-        table, unreadable = readable(part)
-        parts.append(table.select(["key", "label", "score"]))
-        skipped += unreadable
-    refuse_mostly_unreadable(len(rows) - len(skipped), skipped)
-    found = pa.concat_tables(parts)
-    ordered = found.take(pc.index_in(rows["key"], found["key"].combine_chunks()))
-    return ordered.set_column(0, "key", rows["key"].cast(pa.string())), skipped
-
-
-def _predictions(folder: str, rows: pa.Table, workers: int | None, address: str | None) -> Iterator[pa.Table]:
-    description, display, done, shown = load_description(folder), Display(), 0, time.time()
-    pieces = [Piece(0, piece, Outputs()) for piece in pieces_of(rows, description.size)]
-    precision: Precision = "auto" if len(rows) > _EXACT_UP_TO else "fp32"
-    with open_runtime(not (workers or address), address, workers) as runtime:
-        for _, table in runtime.predict(partial(Predictor, folder, precision), description.read_size, pieces):
-            done += len(table)
-            if time.time() - shown > 1:
-                display.show("predict", done / len(rows), done)
-            yield table
-    display.clear()
-
-
-def _as_dicts(skipped: list[Skipped]) -> list[dict[str, str]]:
-    return [entry._asdict() for entry in skipped]
+        return probe_backbone(os.fspath(model), storage.absolute(probe_train), url, read, *place)
+    folder = find_model(model)
+    description = _with_a_head(folder)
+    options, classes = as_in_training(description.decoding, read), description.classes
+    if description.encoding:
+        listing = noted(list_pairs(url, description.task, None, options, "test"))
+        usual_shape(listing.rows, description.encoding)
+        table, skipped = apply_model(folder, listing.rows, Outputs(top=0, tally=True, tile=tile), ["tally"], *place)
+        figures = Tallied(task_of(description), matrix(table.drop_null(), "tally")).figures()
+    else:
+        listing = noted(list_source(url, None, options, "test"))
+        rows = with_labels(listing.rows, url, "The source", listing.skipped)
+        refuse_unknown_classes(rows, classes, "The source")
+        table, skipped = apply_model(folder, rows, Outputs(), ["label", "score"], *place)
+        usable = np.asarray(table["label"].is_valid())
+        table, truth = table.filter(usable), class_numbers(rows.filter(usable), classes)
+        figures = classification_metrics(class_numbers(table, classes), table["score"].to_numpy(), truth)
+    return {**figures, "skipped": as_dicts(listing.skipped + skipped)}

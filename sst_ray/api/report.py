@@ -27,17 +27,11 @@ def report(*runs: str | os.PathLike[str], out: str | os.PathLike[str] | None = N
             write_comparison(stored, pages[-1])
     except OSError as error:
         raise InputError(f"The report cannot be made: {error}. Check the path and your access to it.") from error
-    lines = _one_run(stored[0]) if len(stored) == 1 else _aligned(standings.of_runs(stored))
+    lines = _one_run(stored[0]) if len(stored) == 1 else standings.of_runs(stored).lines()
     return "\n".join([*lines, *(f"Report: {page}" for page in pages)])
 
 
 def _one_run(run: StoredRun) -> list[str]:
     (headline, details), warning = standings.verdict(run.summary), standings.unfinished(run.summary)
-    table = _aligned(standings.of_models(run.summary)) if run.summary["models"] else []
+    table = standings.of_summary(run.summary).lines()
     return [*table, headline, *details, *([warning] if warning else [])]
-
-
-def _aligned(table: standings.Standings) -> list[str]:
-    rows = [table.header, *table.rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [*("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), ""]

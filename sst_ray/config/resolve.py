@@ -1,68 +1,85 @@
 """Preset, then settings file, then flags, then --set: each overrides the one before."""
 
 import difflib
+import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import pydantic
 import yaml
 
 from sst_ray import storage
-from sst_ray.config.presets import PRESETS
-from sst_ray.config.schedule import Augment, Schedule, Strict
-from sst_ray.config.train import Auto, Round, TrainSettings
+from sst_ray.config.continual import ContinualSettings
+from sst_ray.config.presets import CONTINUAL_PRESETS, PIXEL_PRESETS, PRESETS
+from sst_ray.config.run import RunSettings
+from sst_ray.config.schedule import Strict
+from sst_ray.config.train import ROUND_KEYS, TrainSettings
 from sst_ray.data.options import ReadOptions
 from sst_ray.errors import InputError
 
 S = TypeVar("S", bound=Strict)
-_ROUND_KEYS = {"baseline_model", "supervised", "pretrain", "rounds", "pseudo_labels", "crop"}
+Assignments = Iterable[str] | Mapping[str, Any]
 
 
-def resolve(
-    flags: Mapping[str, Any], config: str | None, assignments: Iterable[str] | Mapping[str, Any]
-) -> TrainSettings:
+def gather(flags: Mapping[str, Any], config: str | os.PathLike[str] | None, assignments: Assignments) -> dict[str, Any]:
+    """All that the user has said, not yet checked."""
     given = merge(read_settings(config) if config else {}, {key: v for key, v in flags.items() if v is not None})
+    return assign(given, assignments)
+
+
+def assign(given: dict[str, Any], assignments: Assignments) -> dict[str, Any]:
     pairs = assignments.items() if isinstance(assignments, Mapping) else map(_parse_assignment, assignments)
     for path, value in pairs:
         given = _assign(given, path.split("."), value, path)
+    return given
 
-    explicit = sorted(_ROUND_KEYS & given.keys())
-    preset = given.setdefault("preset", "soft" if explicit else "auto")
+
+def train_settings(given: dict[str, Any]) -> TrainSettings:
+    explicit = sorted(ROUND_KEYS & given.keys())
+    preset = str(given.get("preset", "soft" if explicit else "auto"))
     if preset == "auto" and explicit:
         raise InputError(f"The auto preset plans its own rounds, so `{explicit[0]}` has no effect. Use --preset soft.")
-    values = merge(PRESETS.get(str(preset), {}), given)
+    usual = merge(PRESETS.get(preset, {}), PIXEL_PRESETS.get((str(given.get("task")), preset), {}))
+    values = merge({**usual, "preset": preset}, given)
     if isinstance(values.get("rounds"), list):
         values["rounds"] = [inherit_schedules(entry, values) for entry in values["rounds"]]
-    return _validated(TrainSettings, values)
+    return validated(TrainSettings, values)
+
+
+def continual_settings(given: dict[str, Any]) -> ContinualSettings:
+    return validated(ContinualSettings, merge(CONTINUAL_PRESETS.get(str(given.get("preset", "auto")), {}), given))
+
+
+SETTINGS_OF: dict[str, Callable[[dict[str, Any]], RunSettings]] = {
+    "train": train_settings,
+    "continual": continual_settings,
+}
 
 
 def read_options(assignments: Iterable[str]) -> ReadOptions:
-    """The `data.*` settings of commands that take no others."""
-    given: dict[str, Any] = {}
-    for path, value in map(_parse_assignment, assignments):
-        given = _assign(given, path.split("."), value, path)
-    return _validated(_DataOnly, given).data
+    """The `read.*` settings of commands that take no others."""
+    return validated(_ReadOnly, assign({}, assignments)).read
 
 
-class _DataOnly(Strict):
-    data: ReadOptions = ReadOptions()
+class _ReadOnly(Strict):
+    read: ReadOptions = ReadOptions()
 
 
-def _validated(kind: type[S], values: dict[str, Any]) -> S:
+def validated(kind: type[S], values: dict[str, Any]) -> S:
     try:
         return kind.model_validate(values)
     except pydantic.ValidationError as error:
-        raise InputError(" ".join(map(_explain, error.errors()[:3]))) from error
+        raise InputError(" ".join(_explain(problem, kind) for problem in error.errors()[:3])) from error
 
 
-def as_yaml(settings: TrainSettings) -> str:
+def as_yaml(settings: RunSettings) -> bytes:
     """A file that --config accepts."""
-    unused = _ROUND_KEYS if settings.preset == "auto" else {"auto"}
-    return yaml.safe_dump(settings.model_dump(mode="json", exclude=unused), sort_keys=False, allow_unicode=True)
+    content = settings.model_dump(mode="json", exclude={*settings.unused, "estimate"})
+    return yaml.safe_dump(content, sort_keys=False, allow_unicode=True).encode()
 
 
-def read_settings(location: str) -> dict[str, Any]:
+def read_settings(location: str | os.PathLike[str]) -> dict[str, Any]:
     try:
         content = yaml.safe_load(storage.read_bytes(storage.absolute(location))) or {}
     except (OSError, yaml.YAMLError) as error:
@@ -106,12 +123,11 @@ def _assign(tree: Any, steps: list[str], value: Any, path: str) -> Any:
     return {**branch, step: _assign(branch.get(step), rest, value, path)}
 
 
-def _explain(problem: Mapping[str, Any]) -> str:
+def _explain(problem: Mapping[str, Any], kind: type[Strict]) -> str:
     path = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
-        known = {
-            name for kind in (TrainSettings, Round, Schedule, Augment, Auto, ReadOptions) for name in kind.model_fields
-        }
+        schema = kind.model_json_schema()
+        known = {name for part in (schema, *schema.get("$defs", {}).values()) for name in part.get("properties", ())}
         near = difflib.get_close_matches(str(problem["loc"][-1]), known - {problem["loc"][-1]}, 1)
         return f"Unknown setting `{path}`. " + (f"Did you mean `{near[0]}`?" if near else "See docs/settings.md.")
     if problem["type"] == "missing":

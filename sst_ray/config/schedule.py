@@ -22,6 +22,9 @@ class Augment(Strict):
     rotate: NonNegativeFloat = 0  # degrees
     shear: NonNegativeFloat = 0
     colour: Share = 0  # the most that brightness, contrast and saturation change
+    hue: Annotated[float, Field(ge=0, le=0.5)] = 0  # the most that hue changes, as a share of the colour wheel
+    colour_chance: Share = 1  # the probability of those changes
+    grey: Share = 0  # a probability
     solarize: Share = 0  # a probability
     erase: Share = 0  # the probability of greying out a square of half the side
 

@@ -44,7 +44,7 @@ def read_image(image: str | os.PathLike[str] | bytes, options: ReadOptions = DEF
 
 def decode(content: bytes, at_least: int | None = None, options: ReadOptions = DEFAULTS) -> Image.Image:
     """With `at_least`, a JPEG is decoded at the smallest scale that leaves both sides that long."""
-    return _decode(content, at_least, options)[0]
+    return decode_sized(content, at_least, options)[0]
 
 
 def decode_square(content: bytes, size: int, options: ReadOptions = DEFAULTS) -> np.ndarray:
@@ -58,7 +58,7 @@ def decode_square(content: bytes, size: int, options: ReadOptions = DEFAULTS) ->
 def measure(content: bytes, options: ReadOptions = DEFAULTS) -> tuple[int, int]:
     """The upright width and height, after the cheapest decoding that proves the file sound."""
     pixels = _small_jpeg(content, 64, options)
-    return _decode(content, 1, options)[1] if pixels is None else (pixels.shape[1], pixels.shape[0])
+    return decode_sized(content, 1, options)[1] if pixels is None else (pixels.shape[1], pixels.shape[0])
 
 
 def to_rgb(image: Image.Image, options: ReadOptions = DEFAULTS) -> Image.Image:
@@ -75,12 +75,25 @@ def to_rgb(image: Image.Image, options: ReadOptions = DEFAULTS) -> Image.Image:
 
 def to_square(image: Image.Image, size: int) -> np.ndarray:
     """The largest centred square, at `size` pixels a side."""
-    width, height = image.size
-    if (width, height) != (size, size):
-        side = min(width, height)
-        left, top = (width - side) / 2, (height - side) / 2
-        image = image.resize((size, size), Image.Resampling.BILINEAR, (left, top, left + side, top + side))
+    return to_shape(image, size, size)
+
+
+def to_shape(image: Image.Image, height: int, width: int, smooth: bool = True) -> np.ndarray:
+    """The largest centred box of these proportions, at this size."""
+    if image.size != (width, height):
+        scale = min(image.width / width, image.height / height)
+        left, top = (max(0, spare / 2) for spare in (image.width - scale * width, image.height - scale * height))
+        method = Image.Resampling.BILINEAR if smooth else Image.Resampling.NEAREST
+        image = image.resize((width, height), method, (left, top, image.width - left, image.height - top))
     return np.asarray(image)
+
+
+def open_image(content: bytes, options: ReadOptions) -> Image.Image:
+    if Image.MAX_IMAGE_PIXELS is not None:
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, options.max_pixels // 2 + 1)  # it refuses at twice
+    image = Image.open(io.BytesIO(content), formats=_FORMATS)
+    check_pixels(*image.size, options)
+    return image
 
 
 def _small_jpeg(content: bytes, size: int, options: ReadOptions) -> np.ndarray | None:
@@ -98,17 +111,14 @@ def _small_jpeg(content: bytes, size: int, options: ReadOptions) -> np.ndarray |
         return None
 
 
-def _decode(content: bytes, at_least: int | None, options: ReadOptions) -> tuple[Image.Image, tuple[int, int]]:
+def decode_sized(content: bytes, at_least: int | None, options: ReadOptions) -> tuple[Image.Image, tuple[int, int]]:
     """The image, and its upright size at full scale."""
-    with _decoder_errors(options):
+    with decoder_errors(options):
         if content.startswith(_TIFF_STARTS) and (raster := tiff.read(content, options)):
             image = _from_raster(raster, options)
             return image, image.size
-        if Image.MAX_IMAGE_PIXELS is not None:
-            Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, options.max_pixels // 2 + 1)  # it refuses at twice
-        image = Image.open(io.BytesIO(content), formats=_FORMATS)
+        image = open_image(content, options)
         full_size = image.size
-        check_pixels(*full_size, options)
         if image.format == "PNG" and content[24] == 16:  # of 16-bit colour, Pillow keeps only the high bytes
             image = _from_raster(_deep_png(content, image), options)
             return image, image.size
@@ -120,7 +130,7 @@ def _decode(content: bytes, at_least: int | None, options: ReadOptions) -> tuple
 
 
 @contextlib.contextmanager
-def _decoder_errors(options: ReadOptions) -> Iterator[None]:
+def decoder_errors(options: ReadOptions) -> Iterator[None]:
     try:
         yield
     except UnreadableImage:
@@ -134,7 +144,7 @@ def _decoder_errors(options: ReadOptions) -> Iterator[None]:
 
 
 def _deep_png(content: bytes, opened: Image.Image) -> tiff.Raster:
-    values = np.atleast_3d(imagecodecs.png_decode(content))
+    values = np.atleast_3d(imagecodecs.pngdecode_sized(content))
     orientation = opened.getexif().get(ExifTags.Base.Orientation, 1)
     if values.shape[2] in (2, 4):
         return tiff.Raster(values[..., :-1], values[..., -1], orientation)

@@ -1,6 +1,7 @@
 """Batches for training. Which images a step gets depends on the seed and the step alone."""
 
 import itertools
+import math
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -8,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from sst_ray.data.load import Loaded
-from sst_ray.data.rows import SCHEMA, Skipped, skipped_rows, split
+from sst_ray.data.load import Frame, Loaded, shape_in
+from sst_ray.data.rows import Skipped, places, skipped_rows, split
 from sst_ray.data.slices import file_numbers, storage_order
 from sst_ray.errors import InputError
 
-LoadPieces = Callable[[list[pa.Table], int], Iterable[Loaded]]  # loads pieces at a size, keeping their order
+LoadPieces = Callable[[list[pa.Table], Frame], Iterable[Loaded]]  # loads pieces, keeping their order
 
 _PIECE_BYTES = 16 << 20
 _RUNS_PER_WINDOW = 256
@@ -32,8 +33,8 @@ class _Held(NamedTuple):
     readable: np.ndarray
 
     def batch(self, rows: np.ndarray) -> Batch:
-        places = self.places[np.searchsorted(self.rows, rows)]
-        return Batch(self.pixels[places], rows, self.readable[places])
+        spots = self.places[np.searchsorted(self.rows, rows)]
+        return Batch(self.pixels[spots], rows, self.readable[spots])
 
 
 class Feed:
@@ -42,9 +43,10 @@ class Feed:
     What fits in `memory` bytes is decoded once. The rest streams in windows, the next loading while one is used.
     """
 
-    def __init__(self, rows: pa.Table, size: int, batch: int, seed: int, memory: int, load: LoadPieces) -> None:
-        self.rows, self.size, self.batch, self.seed, self.load = rows.select(SCHEMA.names), size, batch, seed, load
-        self.capacity = max(2 * batch, memory // (3 * size * size))
+    def __init__(self, rows: pa.Table, frame: Frame, batch: int, seed: int, memory: int, load: LoadPieces) -> None:
+        self.rows, self.frame, self.batch, self.seed, self.load = rows.select(places(rows)), frame, batch, seed, load
+        self.shape = shape_in(frame, rows)
+        self.capacity = max(2 * batch, memory // math.prod(self.shape))
         self.window = self.capacity // 2 // batch * batch
         self.skipped: set[Skipped] = set()
         self._epoch: tuple[int, np.ndarray] | None = None
@@ -74,8 +76,8 @@ class Feed:
             loader.shutdown(wait=False, cancel_futures=True)
 
     def step_rows(self, step: int) -> np.ndarray:
-        epochs, places = np.divmod(np.arange(step * self.batch, (step + 1) * self.batch), len(self.rows))
-        return np.concatenate([self._order(epoch)[places[epochs == epoch]] for epoch in np.unique(epochs)])
+        epochs, spots = np.divmod(np.arange(step * self.batch, (step + 1) * self.batch), len(self.rows))
+        return np.concatenate([self._order(epoch)[spots[epochs == epoch]] for epoch in np.unique(epochs)])
 
     def _order(self, epoch: int) -> np.ndarray:
         if self._epoch is None or self._epoch[0] != epoch:
@@ -99,10 +101,10 @@ class Feed:
 
     def _hold(self, numbers: np.ndarray) -> _Held:
         order = storage_order(self.rows.take(numbers))
-        pieces = split(self.rows.take(numbers[order]), int(np.clip(_PIECE_BYTES // (3 * self.size**2), 16, 2048)))
-        pixels = np.empty((len(numbers), self.size, self.size, 3), np.uint8)
+        pieces = split(self.rows.take(numbers[order]), int(np.clip(_PIECE_BYTES // math.prod(self.shape), 16, 2048)))
+        pixels = np.empty((len(numbers), *self.shape), np.uint8)
         readable, start = np.ones(len(numbers), bool), 0
-        for piece, loaded in zip(pieces, self.load(pieces, self.size), strict=True):
+        for piece, loaded in zip(pieces, self.load(pieces, self.frame), strict=True):
             pixels[start : start + len(piece)] = loaded.pixels
             readable[[start + at for at in loaded.causes]] = False
             self.skipped.update(skipped_rows(piece, loaded.causes))

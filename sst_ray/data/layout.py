@@ -127,7 +127,7 @@ def _chosen(source: str, documents: list[Document], options: ReadOptions) -> lis
     if not named:
         raise InputError(
             f"{source} has no list {options.labels}, only {some(document.key for document in found)}. "
-            "Correct data.labels, or give a list itself as the source."
+            "Correct read.labels, or give a list itself as the source."
         )
     return named
 
@@ -145,7 +145,7 @@ def _no_images(contents: Contents, lists_given: list[Document], files: int) -> I
     if lists_given:
         return InputError(
             f"{contents.source} is a list, and there are no images in {lists_given[0].folder}. Add --set "
-            "data.image_folder=FOLDER to say where they are. Images on the web must be downloaded first."
+            "read.image_folder=FOLDER to say where they are. Images on the web must be downloaded first."
         )
     endings = contents.other_endings
     cause = f"it has {files} files" + (f": {some(endings)}" if endings else "")

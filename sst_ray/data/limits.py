@@ -16,7 +16,7 @@ def check_pixels(width: int, height: int, options: ReadOptions, values: int = 0)
 
 def too_many_pixels(subject: str, options: ReadOptions) -> UnreadableImage:
     return UnreadableImage(
-        f"{subject} is over the limit of {options.max_pixels:,} pixels. Cut it into tiles, or raise data.max_pixels"
+        f"{subject} is over the limit of {options.max_pixels:,} pixels. Cut it into tiles, or raise read.max_pixels"
     )
 
 
@@ -24,7 +24,7 @@ def too_many_bytes(size: int, options: ReadOptions) -> str | None:
     if size <= options.max_file_bytes:
         return None
     return (
-        f"its {size:,} bytes are over the limit of {options.max_file_bytes:,}. Shrink it, or raise data.max_file_bytes"
+        f"its {size:,} bytes are over the limit of {options.max_file_bytes:,}. Shrink it, or raise read.max_file_bytes"
     )
 
 

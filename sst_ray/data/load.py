@@ -1,30 +1,66 @@
 """Rows to a batch of pixels."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
+from PIL import Image
 
-from sst_ray.data.decode import decode_square, measure
+from sst_ray.data.decode import decode, decode_square, measure, to_shape
 from sst_ray.data.fetch import fetch
 from sst_ray.data.options import ReadOptions, from_decoding
-from sst_ray.data.rows import refuse_mostly_unreadable, skipped_rows, values
+from sst_ray.data.pixels.encoding import Encoding, normals_as_bytes
+from sst_ray.data.rows import has_targets, refuse_mostly_unreadable, skipped_rows, targets_of, values
 from sst_ray.errors import UnreadableImage
 
 _T = TypeVar("_T")
 
 
 class Loaded(NamedTuple):
-    pixels: np.ndarray  # uint8 (rows, size, size, 3); black where unreadable
+    pixels: np.ndarray  # uint8 (rows, height, width, channels); black where unreadable
     causes: dict[int, str]  # why, for each row that is unreadable
 
 
-def load(rows: pa.Table, size: int) -> Loaded:
-    loaded = Loaded(np.zeros((len(rows), size, size, 3), np.uint8), {})
-    for at, pixels in read_each(rows, lambda content, options: decode_square(content, size, options), loaded.causes):
-        loaded.pixels[at] = pixels
+class Canvas(NamedTuple):
+    """For pixel tasks. Rows that have targets get them as further channels."""
+
+    height: int
+    width: int
+    encoding: Encoding
+
+
+Frame = int | Canvas | None  # the side of a square; or None, where the model reads each file at its own size
+
+
+def shape_in(frame: Frame, rows: pa.Table) -> tuple[int, int, int]:
+    if isinstance(frame, Canvas):
+        return frame.height, frame.width, 3 + has_targets(rows) * frame.encoding.channels
+    return frame or 1, frame or 1, 3
+
+
+def load(rows: pa.Table, frame: Frame) -> Loaded:
+    loaded = Loaded(np.zeros((len(rows), *shape_in(frame, rows)), np.uint8), {})
+    if frame:
+        for at, pixels in read_each(rows, partial(_image, frame), loaded.causes):
+            loaded.pixels[at, ..., :3] = pixels
+    if isinstance(frame, Canvas) and has_targets(rows):
+        for at, labels in read_each(targets_of(rows), partial(_target, frame), loaded.causes):
+            loaded.pixels[at, ..., 3:] = labels
     return loaded
+
+
+def _image(frame: int | Canvas, content: bytes, options: ReadOptions) -> np.ndarray:
+    if isinstance(frame, int):
+        return decode_square(content, frame, options)
+    return to_shape(decode(content, max(frame.height, frame.width), options), frame.height, frame.width)
+
+
+def _target(frame: Canvas, content: bytes, options: ReadOptions) -> np.ndarray:
+    labels = frame.encoding.read(content, options)
+    image = Image.fromarray(normals_as_bytes(labels) if labels.ndim == 3 else labels)
+    return np.atleast_3d(to_shape(image, frame.height, frame.width, smooth=False))
 
 
 def read_each(

@@ -1,4 +1,4 @@
-"""Settings for sources that can be read in more than one way. Users give them as `data.*`."""
+"""Settings for sources that can be read in more than one way. Users give them as `read.*`."""
 
 import functools
 from typing import Literal

@@ -80,7 +80,8 @@ def choose(source: str, listing: Listing, role: Role | None, split: str | None) 
                 f"{source} has the parts {found}, and none of them is for --{role}. Add ?split=NAME to its path to "
                 "choose one, ?split=all for all, or ?split=none if those names are classes."
             )
-        chosen = choices[:1]
+        # A folder called unlabeled/ that is mixed with others does not divide the source.
+        chosen = list(sizes) if role == "unlabeled" and set(sizes) == {"unlabeled", OTHER} else choices[:1]
     listing.rows = listing.rows.filter(pc.is_in(part_of(listing.rows), pa.array(chosen)))
     if len(chosen) < len(sizes):
         listing.notes.append(f"{source} has the parts {found}. Only {' and '.join(chosen)} is read here.")

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
 from sst_ray.errors import InputError
 
+_TARGET = "target_"
 _REPEATED = pa.dictionary(pa.int32(), pa.string())
 SCHEMA = pa.schema(
     {
@@ -86,6 +88,29 @@ def counts(column: pa.ChunkedArray) -> dict[str, int]:
     return dict(sorted(zip(found.field("values").to_pylist(), found.field("counts").to_pylist(), strict=True)))
 
 
+def with_targets(rows: pa.Table, targets: pa.Table) -> pa.Table:
+    """Each image's row, joined with the row of the file that labels its pixels."""
+    names = [*SCHEMA.names, *(_TARGET + name for name in SCHEMA.names)]
+    return pa.Table.from_arrays([*rows.select(SCHEMA.names).columns, *targets.select(SCHEMA.names).columns], names)
+
+
+def has_targets(rows: pa.Table) -> bool:
+    return f"{_TARGET}key" in rows.column_names
+
+
+def targets_of(rows: pa.Table) -> pa.Table:
+    return rows.select([_TARGET + name for name in SCHEMA.names]).rename_columns(SCHEMA.names)
+
+
+def places(rows: pa.Table) -> list[str]:
+    """The columns that say where files are."""
+    return [name for name in rows.column_names if name.removeprefix(_TARGET) in SCHEMA.names]
+
+
+def without(rows: pa.Table, causes: dict[int, str]) -> pa.Table:
+    return rows.take(np.delete(np.arange(len(rows)), list(causes))) if causes else rows
+
+
 def compact(rows: pa.Table) -> pa.Table:
     """A copy that can be sent to another process: a slice of a table would drag the whole along."""
     columns = [
@@ -104,7 +129,7 @@ def split(rows: pa.Table, size: int) -> list[pa.Table]:
 def fingerprint(rows: pa.Table) -> str:
     """Changes when an image is added, removed, edited, relabelled or decoded otherwise; not when its folder moves."""
     state = xxhash.xxh3_64()
-    columns = rows.select(["key", "label", "stamp", "decoding"])
+    columns = rows.select(["key", "label", "stamp", "decoding", *([f"{_TARGET}stamp"] if has_targets(rows) else [])])
     for batch in columns.to_batches(1 << 16):
         texts = (pc.fill_null(column.cast(pa.string()), "") for column in batch.columns)
         state.update("".join(pc.binary_join_element_wise(*texts, "", "\0").to_pylist()).encode())

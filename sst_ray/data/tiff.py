@@ -37,10 +37,10 @@ def read(content: bytes, options: ReadOptions) -> Raster | None:
         if count > 4 and not chosen:
             raise UnreadableImage(
                 f"the TIFF has {count} bands. Choose the three to use as red, green and blue, counted from 1, "
-                "as in --set data.bands=[4,3,2]"
+                "as in --set read.bands=[4,3,2]"
             )
         if chosen and max(chosen) > count:
-            raise UnreadableImage(f"the TIFF has {count} bands, and data.bands asks for band {max(chosen)}")
+            raise UnreadableImage(f"the TIFF has {count} bands, and read.bands asks for band {max(chosen)}")
         check_pixels(page.imagewidth, page.imagelength, options, (stack or page).size)
         if stack:
             values = np.moveaxis(stack.asarray(maxworkers=1), axis, -1)

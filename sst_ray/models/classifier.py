@@ -1,27 +1,22 @@
 """A timm backbone with a linear head and its own preprocessing."""
 
-import timm
+import warnings
+
 import torch
 import torch.nn.functional as F
-from timm.models import ResNet, VisionTransformer
+from timm.models import VisionTransformer
 from torch import nn
 
 from sst_ray.models.description import Description
+from sst_ray.models.network import Network
 
 
-class Classifier(nn.Module):
-    mean: torch.Tensor
-    std: torch.Tensor
-
+class Classifier(Network):
     def __init__(self, description: Description, backbone: nn.Module) -> None:
-        super().__init__()
-        self.description = description
-        self.backbone = backbone
+        super().__init__(description, backbone)
         width = int(getattr(backbone, "head_hidden_size", None) or backbone.num_features)  # type: ignore[arg-type]
-        self.head = nn.Linear(width * (2 * len(description.taps) or 1), len(description.classes))
-        for name in ("mean", "std"):
-            values = torch.tensor(getattr(description, name), device="cpu").view(1, 3, 1, 1) * 255
-            self.register_buffer(name, values, persistent=False)
+        with warnings.catch_warnings(action="ignore"):  # that a head with no classes is empty
+            self.head = nn.Linear(width * (2 * len(description.taps) or 1), len(description.classes))
 
     def prepare(self, pixels: torch.Tensor) -> torch.Tensor:
         """uint8 (images, read_size, read_size, 3) to the network's input, without augmentation."""
@@ -51,19 +46,3 @@ class Classifier(nn.Module):
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         return self.head(self.embed(inputs))
-
-
-def make_backbone(description: Description, pretrained: bool = False, weights_file: str | None = None) -> nn.Module:
-    config = timm.get_pretrained_cfg(description.architecture)
-    options: dict[str, object] = {"img_size": description.size} if config and config.fixed_input_size else {}
-    if not pretrained and timm.models.is_model_in_modules(description.architecture, ["resnet"]):
-        options["zero_init_last"] = False  # plain He initialisation
-    if weights_file:
-        options["pretrained_cfg_overlay"] = {"file": weights_file, "custom_load": False}
-    backbone = timm.create_model(description.architecture, pretrained, num_classes=0, **options)  # type: ignore[arg-type]
-    if description.stem_stride:
-        assert isinstance(backbone, ResNet)
-        stem = nn.Conv2d(3, len(backbone.state_dict()["bn1.weight"]), 3, description.stem_stride, 1, bias=False)
-        nn.init.kaiming_normal_(stem.weight, mode="fan_out", nonlinearity="relu")
-        backbone.conv1, backbone.maxpool = stem, nn.Identity()  # type: ignore[assignment]
-    return backbone

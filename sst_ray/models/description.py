@@ -4,15 +4,18 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from sst_ray.data.load import Canvas
+from sst_ray.data.pixels.encoding import Encoding
+
 
 class Description(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     format: Literal[1] = 1
-    task: Literal["classify"] = "classify"
+    task: Literal["classify", "segment", "normals"] = "classify"
     architecture: str  # a timm name
-    classes: list[str]
-    decoding: str | None = None  # the `data.*` settings that turned files into pixels, as JSON
+    classes: list[str]  # none for normals, or for a backbone that has no head yet
+    decoding: str | None = None  # the `read.*` settings that turned files into pixels, as JSON
     read_size: int  # an image's largest centred square is resized to this
     crop: float = 1.0  # then this share of its side is kept
     size: int  # and resized to this
@@ -21,3 +24,15 @@ class Description(BaseModel):
     stem_stride: Literal[1, 2] | None = None  # a ResNet's stem is one 3x3 convolution of this stride, with no pooling
     taps: list[int] = []  # the head reads the class token and mean patch of these transformer blocks
     temperature: float = 1.0  # logits are divided by this to give calibrated scores
+
+    # A pixel task sees whole images, and `read_size` and `size` are their short sides.
+    encoding: Encoding | None = None
+    label_shape: tuple[int, int] | None = None  # the labelled images' usual height and width
+
+    @property
+    def frame(self) -> int | Canvas:
+        """What training reads of each image."""
+        if not (self.encoding and self.label_shape):
+            return self.read_size
+        height, width = (round(self.read_size * min(side / min(self.label_shape), 4)) for side in self.label_shape)
+        return Canvas(height, width, self.encoding)

@@ -1,19 +1,15 @@
 """Runs a model on batches of pixels, as fast as this machine allows."""
 
-import copy
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from timm.models.resnet import BasicBlock, Bottleneck, ResNet
-from torch import nn
-from torch.nn.utils import fuse_conv_bn_eval
 
 from sst_ray import devices
 from sst_ray.models.classifier import Classifier
+from sst_ray.models.network import for_inference
 
 Embed = Callable[[torch.Tensor], torch.Tensor]
 
@@ -55,20 +51,5 @@ class Engine:
         return (self.model.head(embeddings) / self.model.description.temperature).softmax(1), embeddings
 
     def _half_embed(self) -> Embed:
-        fast = copy.deepcopy(self.model)
-        _fold_batch_norms(fast.backbone)
-        fast.backbone.to(dtype=self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        fast = for_inference(self.model, self.dtype)
         return lambda inputs: fast.embed(inputs.to(self.dtype)).float()
-
-
-def _fold_batch_norms(network: nn.Module) -> None:
-    """Folds each of a ResNet's BatchNorms into the convolution before it."""
-    if not isinstance(network, ResNet):
-        return  # elsewhere, the order of modules need not be the order of calls
-    for module in network.modules():
-        if isinstance(module, ResNet | BasicBlock | Bottleneck | nn.Sequential):
-            children = list(module.named_children())
-            for (first, convolution), (second, norm) in pairwise(children):
-                if type(convolution) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
-                    setattr(module, first, fuse_conv_bn_eval(convolution, norm))
-                    setattr(module, second, nn.Identity())

@@ -12,11 +12,13 @@ from timm.models.vision_transformer import checkpoint_filter_fn
 
 from sst_ray import storage
 from sst_ray.errors import InputError
-from sst_ray.models.classifier import Classifier, make_backbone
+from sst_ray.models.classifier import Classifier
 from sst_ray.models.description import Description
-from sst_ray.models.store import WEIGHTS, find_model, load_description, load_model
+from sst_ray.models.network import Network, make_backbone
+from sst_ray.models.store import WEIGHTS, assemble, find_model, load_description, load_network
 
 _ALIASES = {
+    "pixelnet": "vgg16_bn",
     "resnext50": "resnext50_32x4d",
     "resnext101": "resnext101_32x8d",
     "dinov2-small": "vit_small_patch14_dinov2",
@@ -110,20 +112,21 @@ class Origin:
             }
         )
 
-    def build(self, description: Description, seed: int) -> Classifier:
+    def build(self, description: Description, seed: int) -> Network:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
-            model = Classifier(description, self._backbone(description))
-        if self.init != "scratch":
-            torch.nn.init.zeros_(model.head.weight)  # a random head would send noise into good features
-        torch.nn.init.zeros_(model.head.bias)
+            model = assemble(description, self._backbone(description))
+        if isinstance(model, Classifier):
+            if self.init != "scratch":
+                torch.nn.init.zeros_(model.head.weight)  # a random head would send noise into good features
+            torch.nn.init.zeros_(model.head.bias)
         return model.eval()
 
     def _backbone(self, description: Description) -> torch.nn.Module:
         if self.init == "scratch":
             return make_backbone(description)
         if self._stored:
-            backbone, weights = make_backbone(description), load_model(self.init).backbone.state_dict()
+            backbone, weights = make_backbone(description), load_network(self.init).backbone.state_dict()
             if isinstance(backbone, VisionTransformer):
                 weights = checkpoint_filter_fn(weights, backbone)  # resamples the position embedding
             backbone.load_state_dict(weights)

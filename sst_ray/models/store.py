@@ -8,8 +8,10 @@ import torch
 
 from sst_ray import storage
 from sst_ray.errors import InputError
-from sst_ray.models.classifier import Classifier, make_backbone
+from sst_ray.models.classifier import Classifier
+from sst_ray.models.dense import dense_network
 from sst_ray.models.description import Description
+from sst_ray.models.network import Network, make_backbone
 
 WEIGHTS, DESCRIPTION = "model.safetensors", "model.json"
 
@@ -18,9 +20,17 @@ def tensors_to_bytes(tensors: dict[str, torch.Tensor], notes: dict[str, str] | N
     return safetensors.torch.save({name: value.detach().cpu().contiguous() for name, value in tensors.items()}, notes)
 
 
-def save_model(model: Classifier, folder: str) -> None:
+def save_model(model: Network, folder: str) -> None:
     storage.write_bytes(f"{folder}/{WEIGHTS}", tensors_to_bytes(model.state_dict()))
     storage.write_json(f"{folder}/{DESCRIPTION}", model.description.model_dump())
+
+
+def copy_model(source: str, target: str, **changes: object) -> None:
+    description = load_description(source).model_copy(update=changes)
+    weights = storage.read_bytes(f"{source}/{WEIGHTS}")
+    storage.remove(f"{target}/{DESCRIPTION}")  # so that a kill cannot leave it beside another model's weights
+    storage.write_bytes(f"{target}/{WEIGHTS}", weights)
+    storage.write_json(f"{target}/{DESCRIPTION}", description.model_dump())
 
 
 def find_model(location: str | os.PathLike[str]) -> str:
@@ -43,12 +53,28 @@ def load_description(folder: str) -> Description:
         ) from error
 
 
+def model_folder(store: str, key: str) -> str:
+    """Models are named by the key of the stage that made them."""
+    return f"{store}/{key}/model"
+
+
+def assemble(description: Description, backbone: torch.nn.Module) -> Network:
+    return (Classifier if description.task == "classify" else dense_network)(description, backbone)
+
+
 def load_model(folder: str) -> Classifier:
+    model = load_network(folder)
+    if not isinstance(model, Classifier):
+        raise InputError(f"{folder} was trained with --task {model.description.task}, and this needs a classifier.")
+    return model
+
+
+def load_network(folder: str) -> Network:
     description = load_description(folder)
     try:
         weights = safetensors.torch.load(storage.read_bytes(f"{folder}/{WEIGHTS}"))
     except (FileNotFoundError, safetensors.SafetensorError) as error:
         raise InputError(f"{folder}/{WEIGHTS} is missing or damaged ({error}). Copy it again.") from error
-    model = Classifier(description, make_backbone(description))
+    model = assemble(description, make_backbone(description))
     model.load_state_dict(weights)
     return model.eval()

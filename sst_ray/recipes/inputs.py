@@ -1,103 +1,101 @@
-"""A run's data, listed and checked before anything is started."""
+"""What every run knows of its data before anything is started."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sst_ray.config.train import TrainSettings
-from sst_ray.data import shots
-from sst_ray.data.load import load, typical_side
+from sst_ray.config.run import RunSettings
+from sst_ray.data.load import load
 from sst_ray.data.lookalikes import Lookalikes, signatures
 from sst_ray.data.options import Role
-from sst_ray.data.rows import Skipped, refuse_mostly_unreadable, skipped_rows, split
+from sst_ray.data.rows import Listing, Skipped, fingerprint, refuse_mostly_unreadable, skipped_rows, split, without
 from sst_ray.data.source import list_source, own_split
 from sst_ray.data.stream import Segment, open_stream
 from sst_ray.errors import InputError
-from sst_ray.tasks.targets import matrix, with_hard_targets
+from sst_ray.tasks.targets import matrix
 
 _SIGNATURE_SIDE = 64
 
 
 @dataclass
+class Sources:
+    """Lists a run's sources, and collects what the user should hear about them."""
+
+    settings: RunSettings
+    index: str | None  # the folder for shard indexes
+    skipped: list[Skipped] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def find(self, source: str, role: Role) -> Listing:
+        return list_source(source, self.index, self.settings.read, role)
+
+    def rows(self, source: str, role: Role) -> pa.Table:
+        return self._noted(self.find(source, role)).rows
+
+    def labelled(self, source: str, role: Role, flag: str) -> pa.Table:
+        return with_labels(self.rows(source, role), source, flag, self.skipped)
+
+    def given_or_part(self, given: str | None, whole: str, role: Role) -> str | None:
+        return given or (whole if own_split(whole, role, self.settings.read, self.index) else None)
+
+    def stream(self, source: str, role: Role = "unlabeled") -> list[Segment]:
+        settings = self.settings
+        segments, listing = open_stream(
+            source, settings.out, settings.read, settings.seed, partial(self.find, role=role)
+        )
+        self._noted(listing)
+        return segments
+
+    def readable(self, rows: pa.Table) -> tuple[pa.Table, np.ndarray]:
+        """The rows that can be decoded, and their signatures."""
+        causes: dict[int, str] = {}
+        marks = []
+        for number, piece in enumerate(split(rows, 2048)):
+            loaded = load(piece, _SIGNATURE_SIDE)
+            causes |= {2048 * number + at: cause for at, cause in loaded.causes.items()}
+            marks.append(signatures(loaded.pixels))
+        unreadable = skipped_rows(rows, causes)
+        refuse_mostly_unreadable(len(rows) - len(causes), unreadable)
+        self.skipped += unreadable
+        return without(rows, causes), np.delete(np.concatenate(marks), list(causes), 0)
+
+    def _noted(self, listing: Listing) -> Listing:
+        self.skipped += listing.skipped
+        self.notes += listing.notes
+        return listing
+
+
+@dataclass(kw_only=True)
 class Inputs:
-    classes: list[str]
-    side: int  # the labelled images' usual short side
-    labeled: pa.Table
+    stream: list[Segment]
+    labeled: pa.Table | None
     val: pa.Table | None
     test: pa.Table | None
-    stream: list[Segment]
-    skipped: list[Skipped]
-    notes: list[str]  # on how the sources were read
-    reserved: dict[str, Lookalikes]  # by flag: images that judge the models and must stay out of training
+    classes: list[str]
+    reserved: dict[str, Lookalikes] = field(default_factory=dict)  # by flag: images that must stay out of training
+
+    @property
+    def headline(self) -> str:
+        classes = f" in {len(self.classes):,} classes" if self.classes else ""
+        unlabelled = sum(len(segment.rows) for segment in self.stream)
+        return f"{len(self.labeled or []):,} labelled images{classes}, {unlabelled:,} unlabelled"
+
+    @property
+    def labelled_count(self) -> int:
+        return sum(len(rows) for rows in (self.labeled, self.val, self.test) if rows is not None)
+
+    @property
+    def identity(self) -> list[str]:
+        """What a plan depends on beside the stream and the settings."""
+        return [fingerprint(rows) for rows in (self.labeled, self.val) if rows is not None]
 
     def unreserved(self, table: pa.Table) -> tuple[pa.Table, list[Skipped]]:
         """The rows, which have signatures, that may be trained on; and the others."""
-        causes = _copies(matrix(table, "signature"), self.reserved)
-        return _without(table, causes), skipped_rows(table, causes)
-
-
-def read_inputs(settings: TrainSettings) -> Inputs:
-    skipped: list[Skipped] = []
-    notes: list[str] = []
-    index = f"{settings.out}/index"
-
-    def labelled(source: str, role: Role) -> pa.Table:
-        listing = list_source(source, index, settings.data, role)
-        skipped.extend(listing.skipped)
-        notes.extend(listing.notes)
-        return with_labels(listing.rows, source, f"--{role}", skipped)
-
-    def judging(source: str | None, role: Role) -> pa.Table | None:
-        source = source or (settings.labeled if own_split(settings.labeled, role, settings.data, index) else None)
-        return labelled(source, role) if source else None
-
-    labeled, val, test = (
-        labelled(settings.labeled, "labeled"),
-        judging(settings.val, "val"),
-        judging(settings.test, "test"),
-    )
-    if settings.shots:
-        labeled = shots.draw(labeled, settings.shots, settings.seed)[0]
-    _classes(labeled, settings.labeled)
-    stream = []
-    for source in settings.unlabeled:
-        segments, listing = open_stream(source, settings.out, settings.data, settings.seed)
-        stream += segments
-        skipped += listing.skipped
-        notes += listing.notes
-
-    labeled, marks = _readable(labeled, skipped)
-    reserved, judges = {}, {}
-    for flag, rows in (("--val", val), ("--test", test)):
-        if rows is not None:
-            judges[flag], theirs = _readable(rows, skipped)
-            reserved[flag] = Lookalikes(theirs)
-    copies = _copies(marks, reserved)
-    if len(copies) > len(labeled) / 2:
-        raise InputError(
-            f"{len(copies)} of the {len(labeled)} images of --labeled are each {next(iter(copies.values()))}. "
-            "A model cannot be judged on what it was trained on: give separate images."
-        )
-    skipped += skipped_rows(labeled, copies)
-    labeled = _without(labeled, copies)
-
-    classes = _classes(labeled, settings.labeled)
-    for flag, rows in judges.items():
-        refuse_unknown_classes(rows, classes, flag)
-    labeled = with_hard_targets(labeled, classes)
-    return Inputs(
-        classes,
-        typical_side(labeled),
-        labeled,
-        judges.get("--val"),
-        judges.get("--test"),
-        stream,
-        skipped,
-        notes,
-        reserved,
-    )
+        causes = copies(matrix(table, "signature"), self.reserved)
+        return without(table, causes), skipped_rows(table, causes)
 
 
 def with_labels(rows: pa.Table, source: str, flag: str, skipped: list[Skipped]) -> pa.Table:
@@ -105,7 +103,15 @@ def with_labels(rows: pa.Table, source: str, flag: str, skipped: list[Skipped]) 
     if len(missing) == len(rows):
         raise InputError(f"{flag} {source} has no labels. Put each class in a folder of its own, or add a label list.")
     skipped += skipped_rows(rows, missing)
-    return _without(rows, missing)
+    return without(rows, missing)
+
+
+def classes_of(rows: pa.Table, flag: str) -> list[str]:
+    classes = sorted(pc.unique(rows["label"]).to_pylist())
+    if len(classes) < 2:
+        source = rows["source"][0]
+        raise InputError(f"{flag} {source} has one class, {classes[0]!r}. Give at least two, a folder for each.")
+    return classes
 
 
 def refuse_unknown_classes(rows: pa.Table, classes: list[str], flag: str) -> None:
@@ -117,34 +123,9 @@ def refuse_unknown_classes(rows: pa.Table, classes: list[str], flag: str) -> Non
         )
 
 
-def _classes(labeled: pa.Table, source: str) -> list[str]:
-    classes = sorted(pc.unique(labeled["label"]).to_pylist())
-    if len(classes) < 2:
-        raise InputError(f"--labeled {source} has one class, {classes[0]!r}. Give at least two, a folder for each.")
-    return classes
-
-
-def _readable(rows: pa.Table, skipped: list[Skipped]) -> tuple[pa.Table, np.ndarray]:
-    """The rows that can be decoded, and their signatures."""
-    causes: dict[int, str] = {}
-    marks = []
-    for number, piece in enumerate(split(rows, 2048)):
-        loaded = load(piece, _SIGNATURE_SIDE)
-        causes |= {2048 * number + at: cause for at, cause in loaded.causes.items()}
-        marks.append(signatures(loaded.pixels))
-    unreadable = skipped_rows(rows, causes)
-    refuse_mostly_unreadable(len(rows) - len(causes), unreadable)
-    skipped += unreadable
-    return _without(rows, causes), np.delete(np.concatenate(marks), list(causes), 0)
-
-
-def _copies(marks: np.ndarray, reserved: dict[str, Lookalikes]) -> dict[int, str]:
+def copies(marks: np.ndarray, reserved: dict[str, Lookalikes]) -> dict[int, str]:
     return {
         int(at): f"a copy of an image in {flag}"
         for flag, lookalikes in reserved.items()
         for at in np.flatnonzero(lookalikes.among(marks))
     }
-
-
-def _without(rows: pa.Table, causes: dict[int, str]) -> pa.Table:
-    return rows.take(np.delete(np.arange(len(rows)), list(causes))) if causes else rows

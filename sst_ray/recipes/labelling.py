@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sst_ray.errors import InputError
-from sst_ray.recipes.run import Run
+from sst_ray.recipes.run import BaseRun
 from sst_ray.stages.predict import Predict
 
 SOFT_TOP = 10  # the classes that a soft label names
 
 
-def usable_parts(run: Run, stage: Predict, columns: list[str] | None = None) -> Iterator[pa.Table]:
+def usable_parts(run: BaseRun, stage: Predict, columns: list[str] | None = None) -> Iterator[pa.Table]:
     """The stage's rows, a piece at a time, without copies of the images that judge the models."""
     for part in stage.parts(columns and [*columns, "signature"]):
         table, copies = run.inputs.unreserved(part)
@@ -20,8 +21,18 @@ def usable_parts(run: Run, stage: Predict, columns: list[str] | None = None) -> 
             yield table.drop_columns("signature")
 
 
-def pseudo_labels(run: Run, stage: Predict) -> pa.Table:
+def pseudo_labels(run: BaseRun, stage: Predict) -> pa.Table:
     parts = list(usable_parts(run, stage))
     if not parts:
-        raise InputError(f"Every image of {stage.name} is also in --val or --test. Give other images as --unlabeled.")
+        raise InputError(f"Every image of {stage.name} is also among those that judge the models. Give other images.")
     return pa.concat_tables(parts).combine_chunks()
+
+
+def in_order_of(rows: pa.Table, table: pa.Table) -> pa.Table:
+    places = pc.index_in(rows["key"], table["key"].combine_chunks())
+    if places.null_count:
+        key = rows["key"].filter(places.is_null())[0]
+        raise InputError(
+            f"{key} in {rows['source'][0]} could be read at the start of the run, but not now. Restore it."
+        )
+    return table.take(places)

@@ -1,32 +1,54 @@
 """Brief measurements of the hardware, for planning."""
 
 import time
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
+from sst_ray import devices
+from sst_ray.data.load import Canvas
 from sst_ray.devices import Precision
-from sst_ray.recipes.run import Run
-from sst_ray.stages.predict import Predictor
-from sst_ray.stages.stage import model_folder
+from sst_ray.models.classifier import Classifier
+from sst_ray.models.engine import Engine
+from sst_ray.models.network import Network
+from sst_ray.models.store import load_network, model_folder
+from sst_ray.recipes.run import BaseRun
+from sst_ray.tasks.painter import Painter, Photo
+
+STEP_COST = 3.5  # a training step, in forward passes
 
 
-def inference_rate(run: Run, model: str, workers: int | None = None) -> float:
+def inference_rate(run: BaseRun, model: str, workers: int | None = None) -> float:
     """The images a second that this many workers, or all, can run a model over."""
-    measure = partial(_one_workers_rate, model_folder(run.store, model), run.settings.precision)
-    rate = run.phase.decide(f"rate of {model}", lambda: run.runtime.call(measure))
+    measure = partial(_stored_models_rate, model_folder(run.store, model), run.settings.precision)
+    network = run.description(model).model_dump(mode="json", exclude={"temperature"})
+    rate = run.phase.decide(f"rate of {model}", lambda: run.agreed(network, lambda: run.runtime.call(measure)))
     return rate * (workers or run.phase.decide("workers", lambda: run.runtime.workers))
 
 
-def _one_workers_rate(folder: str, precision: Precision) -> float:
-    engine = Predictor(folder, precision).engine
-    side, count = engine.model.description.read_size, 4
+def _stored_models_rate(folder: str, precision: Precision) -> float:
+    return rate_here(load_network(folder), precision)
+
+
+def rate_here(model: Network, precision: Precision) -> float:
+    devices.keep_freed_memory()
+    predict, count = _predicting(model, precision), 4
     while True:
-        pixels = np.zeros((count, side, side, 3), np.uint8)
-        engine(pixels[: count if engine.device.type != "cpu" else 4])
+        predict(count if devices.best_device().type != "cpu" else 4)
         start = time.perf_counter()
-        engine(pixels)
+        predict(count)
         seconds = time.perf_counter() - start
         if seconds > 0.4 or count >= 2048:
             return count / seconds
         count *= 4 if seconds < 0.1 else 2
+
+
+def _predicting(model: Network, precision: Precision) -> Callable[[int], object]:
+    frame = model.description.frame
+    if isinstance(frame, Canvas):
+        painter, shape = Painter(model, precision), (frame.height, frame.width)
+        return lambda count: [painter.labels(Photo(np.zeros((*shape, 3), np.uint8), *shape)) for _ in range(count)]
+    assert isinstance(model, Classifier)
+    engine = Engine(model, precision)
+    return lambda count: engine(np.zeros((count, frame, frame, 3), np.uint8))

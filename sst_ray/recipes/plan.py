@@ -8,8 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from sst_ray import storage
-from sst_ray.config.train import TrainSettings
-from sst_ray.data.rows import fingerprint
+from sst_ray.config.run import RunSettings
 from sst_ray.data.stream import Segment
 from sst_ray.recipes.inputs import Inputs
 
@@ -37,7 +36,7 @@ class Phase:
         return (self.budget or math.inf) - self.reused_seconds - (time.time() - self.started)
 
 
-def plan_phases(settings: TrainSettings, inputs: Inputs, started: float) -> list[Phase]:
+def plan_phases(settings: RunSettings, inputs: Inputs, started: float) -> list[Phase]:
     """The stored phases that still hold, then one for the segments that they do not cover."""
     url, budget = _plan_url(settings, inputs), settings.budget
     entries: list[dict[str, Any]] = []
@@ -56,8 +55,8 @@ def plan_phases(settings: TrainSettings, inputs: Inputs, started: float) -> list
         entries.pop()
         left = covered.pop()
     if left:
-        if budget is None and settings.preset == "auto":
-            budget = _default_budget(inputs, left)
+        if budget is None and settings.plans_itself:
+            budget = default_budget(inputs.labelled_count, sum(len(segment.rows) for segment in left))
         entries.append({"segments": [segment.fingerprint for segment in left], "budget": budget, "decisions": {}})
         covered.append(left)
     save = partial(storage.write_json, url, entries)
@@ -67,16 +66,14 @@ def plan_phases(settings: TrainSettings, inputs: Inputs, started: float) -> list
     ]
 
 
-def _default_budget(inputs: Inputs, segments: list[Segment]) -> float:
+def default_budget(labelled: int, unlabelled: int) -> float:
     """Five minutes, and one more for each 2,000 images; the stream adds an hour at most."""
-    labelled = sum(len(rows) for rows in (inputs.labeled, inputs.val, inputs.test) if rows is not None)
-    return 60.0 * round(5 + (labelled + min(120_000, sum(len(segment.rows) for segment in segments))) / 2000)
+    return 60.0 * round(5 + (labelled + min(120_000, unlabelled)) / 2000)
 
 
-def _plan_url(settings: TrainSettings, inputs: Inputs) -> str:
+def _plan_url(settings: RunSettings, inputs: Inputs) -> str:
     """Other settings or labels get another plan. Where the run happens, and its test set, make no difference."""
-    elsewhere = {"labeled", "unlabeled", "val", "test", "out", "time", "max_cost", "price", "address", "inline"}
-    tuning = {"workers", "label_actors_per_gpu", "checkpoint_every", "feed_memory_mb"}
-    labels = [fingerprint(rows) for rows in (inputs.labeled, inputs.val) if rows is not None]
-    name = storage.digest([settings.model_dump(mode="json", exclude=elsewhere | tuning), labels])
+    elsewhere = {*settings.source_keys, "out", "time", "max_cost", "price", "node_prices", "address", "inline"}
+    tuning = {"workers", "label_actors_per_gpu", "checkpoint_every", "feed_memory_mb", "estimate"}
+    name = storage.digest([settings.model_dump(mode="json", exclude=elsewhere | tuning), inputs.identity])
     return f"{settings.out}/plans/{name}.json"

@@ -1,6 +1,7 @@
 """Algorithm 1 of the Streaming Self-Training paper, with the rounds that the settings give."""
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -8,13 +9,11 @@ from sst_ray.config.schedule import Schedule
 from sst_ray.config.train import Round
 from sst_ray.models.origins import Origin
 from sst_ray.recipes.board import Board, Candidate
-from sst_ray.recipes.labelling import SOFT_TOP, pseudo_labels
 from sst_ray.recipes.measure import inference_rate
 from sst_ray.recipes.plan import Phase
-from sst_ray.recipes.run import Run
+from sst_ray.recipes.self_training import SelfTraining
 from sst_ray.recipes.slicing import cut, first_rounds
 from sst_ray.stages.fit import Fit
-from sst_ray.stages.predict import Outputs
 
 # Under a budget, the most that each may take. What one leaves goes to those that follow.
 _BASELINE_SHARE, _LABEL_SHARE, _FINETUNE_SHARE = 0.25, 0.3, 0.2
@@ -34,13 +33,23 @@ class _Step:
         return self.settings.pretrain.step_count(len(self.rows)) * self.settings.pretrain.batch
 
 
-def self_train(run: Run, phases: list[Phase]) -> None:
+class _Allowance(NamedTuple):
+    """Keys hold the share of the budget and not the measured time, so the trials of a sweep agree on them."""
+
+    nominal: float
+    seconds: float
+
+    def part(self, share: float) -> "_Allowance":
+        return _Allowance(self.nominal * share, self.seconds * share)
+
+
+def self_train(run: SelfTraining, phases: list[Phase]) -> None:
     settings, labeled, board = run.settings, run.inputs.labeled, Board(run)
     start = _untrained(run, settings.baseline_model, None, 0)
     steps = _lay_out(run, phases)
 
-    seconds = _seconds(run, "baseline", start, steps, _BASELINE_SHARE, starts=1)
-    fit = run.fit("baseline/fit", start, [labeled], _within(settings.supervised, seconds))
+    allowed = _allow(run, "baseline", start, steps, _BASELINE_SHARE, _BASELINE_SHARE, starts=1)
+    fit = _fit(run, "baseline/fit", start, [labeled], settings.supervised, allowed, **run.on_labels)
     teacher = best = _train_and_score(run, board, "baseline", [fit])
     board.publish(baseline=teacher, final=teacher)
 
@@ -48,44 +57,61 @@ def self_train(run: Run, phases: list[Phase]) -> None:
         run.phase = step.phase
         coming = [later for later in steps[at:] if later.phase is step.phase]
         share = step.work / sum(later.work for later in coming)
+        overall = step.work / sum(other.work for other in steps if other.phase is step.phase)
 
-        seconds = _seconds(run, f"{step.name}/label", step.student, coming, share * _LABEL_SHARE)
-        outputs = Outputs(top=SOFT_TOP if settings.pseudo_labels == "soft" else 1, signature=True)
-        label = run.prediction(f"{step.name}/label", teacher.model, step.rows, outputs, may_stop=seconds is not None)
-        if seconds:
-            label.deadline = run.deadline(run.phase.left() - seconds)
-        run.on_pool(label)
-        stream = pseudo_labels(run, label)
+        allowed = _allow(run, f"{step.name}/label", step.student, coming, share * _LABEL_SHARE, overall)
+        deadline = run.deadline(run.phase.left() - allowed.seconds) if allowed else None
+        stream, options = run.teach(f"{step.name}/label", teacher.model, step.rows, deadline)
 
-        seconds = _seconds(run, f"{step.name}/fit", step.student, coming, share)
-        teacher = _train_and_score(run, board, step.name, _fits(run, step, stream, seconds))
+        allowed = _allow(run, f"{step.name}/fit", step.student, coming, share, overall)
+        teacher = _train_and_score(run, board, step.name, _fits(run, step, stream, options, allowed))
         if settings.preset != "soft" or teacher.check is None or teacher.beats(best):
             best = teacher
         board.publish(final=best)
+        if best.check:
+            seen = sum(len(earlier.rows) for earlier in steps[: at + 1]) / sum(len(each.rows) for each in steps)
+            run.milestone(seen, best.check.value, best.check.error)
 
 
-def _fits(run: Run, step: _Step, stream: pa.Table, seconds: float | None) -> list[Fit]:
-    labeled, plan = run.inputs.labeled, step.settings
+def _fits(
+    run: SelfTraining, step: _Step, stream: pa.Table, options: dict[str, Any], allowed: _Allowance | None
+) -> list[Fit]:
+    labeled, plan, name = run.inputs.labeled, step.settings, step.name
     if run.settings.preset == "fixmatch":
-        schedule, options = _within(plan.pretrain, seconds), {"objective": "fixmatch", "shares": _FIXMATCH_SHARES}
-        return [run.fit(f"{step.name}/fixmatch", step.student, [stream, labeled], schedule, **options)]
+        options = {"objective": "fixmatch", "shares": _FIXMATCH_SHARES}
+        return [_fit(run, f"{name}/fixmatch", step.student, [stream, labeled], plan.pretrain, allowed, **options)]
     if plan.finetune is None:
-        return [run.fit(f"{step.name}/pretrain", step.student, [stream], _within(plan.pretrain, seconds))]
+        return [_fit(run, f"{name}/pretrain", step.student, [stream], plan.pretrain, allowed, **options)]
     tuning = plan.finetune.step_count(len(labeled)) * plan.finetune.batch
     share = min(_FINETUNE_SHARE, max(0.05, tuning / (tuning + step.work)))
-    first, second = (seconds and seconds * part for part in (1 - share, share))
-    pretrain = run.fit(f"{step.name}/pretrain", step.student, [stream], _within(plan.pretrain, first))
-    return [pretrain, run.fit(f"{step.name}/finetune", pretrain.key, [labeled], _within(plan.finetune, second))]
+    first, second = (allowed.part(part) if allowed else None for part in (1 - share, share))
+    pretrain = _fit(run, f"{name}/pretrain", step.student, [stream], plan.pretrain, first, **options)
+    return [pretrain, _fit(run, f"{name}/finetune", pretrain.key, [labeled], plan.finetune, second, **run.on_labels)]
 
 
-def _train_and_score(run: Run, board: Board, name: str, fits: list[Fit]) -> Candidate:
+def _fit(
+    run: SelfTraining,
+    name: str,
+    model: str,
+    tables: list[pa.Table],
+    schedule: Schedule,
+    allowed: _Allowance | None,
+    **options: Any,
+) -> Fit:
+    if allowed is None:
+        return run.fit(name, model, tables, schedule, **options)
+    schedule = schedule.but(seconds=min(round(allowed.nominal, 3), schedule.seconds or allowed.nominal))
+    return run.fit(name, model, tables, schedule, seconds=allowed.seconds, **options)
+
+
+def _train_and_score(run: SelfTraining, board: Board, name: str, fits: list[Fit]) -> Candidate:
     model, val, test = fits[-1].key, run.inputs.val, run.inputs.test
     validate, evaluate = board.scoring(f"{name}/validate", model, val), board.scoring(f"{name}/evaluate", model, test)
     run.on_workers(*fits, *validate, *evaluate)
     return board.enter(Candidate(name, model, board.scored(validate, val), board.scored(evaluate, test)))
 
 
-def _lay_out(run: Run, phases: list[Phase]) -> list[_Step]:
+def _lay_out(run: SelfTraining, phases: list[Phase]) -> list[_Step]:
     """Every round's slice and untrained student, so that bad settings are refused before any training."""
     rounds = first_rounds(run.settings, phases[0].segments)
     steps: list[_Step] = []
@@ -96,15 +122,18 @@ def _lay_out(run: Run, phases: list[Phase]) -> list[_Step]:
     return steps
 
 
-def _untrained(run: Run, name: str | None, size: int | None, number: int) -> str:
-    settings, inputs = run.settings, run.inputs
+def _untrained(run: SelfTraining, name: str | None, size: int | None, number: int) -> str:
+    settings = run.settings
     origin = Origin.of(name or settings.model, settings.init)
-    description = origin.describe(inputs.classes, inputs.side, size or settings.size, settings.crop)
-    return run.new_model(origin, description, settings.seed + number)
+    return run.new_model(
+        origin, run.inputs.describe(origin, size or settings.size, settings.crop), settings.seed + number
+    )
 
 
-def _seconds(run: Run, name: str, model: str, coming: list[_Step], share: float, starts: int = 0) -> float | None:
-    """A share of what the budget has left once the coming rounds' fixed costs are paid."""
+def _allow(
+    run: SelfTraining, name: str, model: str, coming: list[_Step], share: float, overall: float, starts: int = 0
+) -> _Allowance | None:
+    """A share of what the budget has left once the coming rounds' fixed costs are paid; `overall` is of all of it."""
     if run.phase.budget is None:
         return None
     judged = sum(len(rows) for rows in (run.inputs.val, run.inputs.test) if rows is not None)
@@ -118,8 +147,4 @@ def _seconds(run: Run, name: str, model: str, coming: list[_Step], share: float,
             run.require(fixed + 5 * (count + 1))
         return max(1.0, round((run.phase.left() - fixed) * share, 1))
 
-    return run.phase.decide(name, choose)
-
-
-def _within(schedule: Schedule, seconds: float | None) -> Schedule:
-    return schedule.but(seconds=min(seconds, schedule.seconds or seconds)) if seconds else schedule
+    return _Allowance(overall * run.phase.budget, run.phase.decide(name, choose))

@@ -4,44 +4,50 @@ import contextlib
 import math
 import threading
 import time
+from abc import ABC
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from sst_ray import storage
+from sst_ray.config.run import RunSettings
 from sst_ray.config.schedule import Schedule
-from sst_ray.config.train import TrainSettings
 from sst_ray.errors import InputError
 from sst_ray.models.description import Description
 from sst_ray.models.origins import Origin
-from sst_ray.models.store import DESCRIPTION, save_model
+from sst_ray.models.store import DESCRIPTION, copy_model, load_description, model_folder, save_model
+from sst_ray.recipes.company import Company
 from sst_ray.recipes.inputs import Inputs
 from sst_ray.recipes.plan import Phase
+from sst_ray.reporting.curves import write_curve
 from sst_ray.reporting.progress import Display
 from sst_ray.reporting.summary import Summary
 from sst_ray.reporting.words import duration
 from sst_ray.runtime.base import Piece, Runtime
 from sst_ray.runtime.inline import work_in_process
 from sst_ray.stages.fit import Fit
-from sst_ray.stages.predict import Outputs, Predict
-from sst_ray.stages.stage import Record, Stage, model_folder
+from sst_ray.stages.predict import Predict
+from sst_ray.stages.predictor import Outputs
+from sst_ray.stages.stage import Record, Stage
 
 S = TypeVar("S", bound=Stage)
 CLOSING_SECONDS = 8  # for storing the model, writing the report and stopping Ray
 
 
 @dataclass
-class Run:
-    settings: TrainSettings
+class BaseRun(ABC):
+    settings: RunSettings
     inputs: Inputs
     summary: Summary
     display: Display
     start_runtime: Callable[[], Runtime]
     phase: Phase
+    company: Company
+    _delivered: tuple[str, float] | None = field(default=None, init=False)
 
     @cached_property
     def runtime(self) -> Runtime:
@@ -50,7 +56,7 @@ class Run:
 
     @property
     def store(self) -> str:
-        return f"{self.settings.out}/stages"
+        return f"{self.company.home}/stages"
 
     def note(self, line: str) -> None:
         self.summary.content["notes"].append(line)
@@ -58,15 +64,32 @@ class Run:
 
     def new_model(self, origin: Origin, description: Description, seed: int) -> str:
         """Stores an untrained model, so that workers need no way to the model hub. Returns its key."""
-        description = description.model_copy(update={"decoding": self.settings.data.decoding()})
+        description = description.model_copy(update={"decoding": self.settings.read.decoding()})
         key = storage.digest([origin.identity, description.model_dump(), seed])
         if not storage.exists(f"{model_folder(self.store, key)}/{DESCRIPTION}"):
             save_model(origin.build(description, seed), model_folder(self.store, key))
         return key
 
+    def description(self, model: str) -> Description:
+        return load_description(model_folder(self.store, model))
+
+    def deliver(self, model: str, temperature: float = 1.0) -> None:
+        if self._delivered != (model, temperature):
+            copy_model(model_folder(self.store, model), f"{self.settings.out}/model", temperature=temperature)
+        self._delivered = model, temperature
+
+    def agreed(self, about: Any, measure: Callable[[], float]) -> float:
+        """A measurement that all trials of a sweep share, so that they plan alike."""
+        return self.company.agreed([about, self.settings.precision, self.runtime.workers], measure)
+
+    def milestone(self, progress: float, value: float, error: float) -> None:
+        """Tells a sweep how this run does on its validation images, a share of the way through its stream."""
+        self.company.milestone(progress, value, error)
+
     def fit(self, name: str, model: str, tables: list[pa.Table], schedule: Schedule, **options: Any) -> Fit:
         settings = self.settings
         return Fit(
+            deadline=self.company.ends,
             name=name,
             store=self.store,
             model=model,
@@ -87,31 +110,33 @@ class Run:
 
     def on_workers(self, *stages: Fit | Predict) -> None:
         """Runs stages in order, all in one start of the training workers."""
-        todo = self._unfinished(stages)
-        if todo:
-            for stage in todo:
-                if isinstance(stage, Fit):
-                    stage.check_workers(self.runtime.workers)
-                stage.hand_over()
-            runtime = self.runtime
-            with self._watching(todo):
-                runtime.train(todo)
+        with self._unfinished(stages) as todo:
+            if todo:
+                for stage in todo:
+                    if isinstance(stage, Fit):
+                        stage.check_workers(self.runtime.workers)
+                    stage.hand_over()
+                runtime = self.runtime
+                with self._watching(todo):
+                    runtime.train(todo)
 
     def on_one_worker(self, *stages: Predict) -> None:
         """Runs short predictions where they start soonest."""
-        todo = self._unfinished(stages)
-        if todo:
-            for stage in todo:
-                stage.hand_over()
-            runtime = self.runtime
-            with self._watching(todo):
-                runtime.call(partial(work_in_process, todo))
+        with self._unfinished(stages) as todo:
+            if todo:
+                for stage in todo:
+                    stage.hand_over()
+                runtime = self.runtime
+                with self._watching(todo):
+                    runtime.call(partial(work_in_process, todo))
 
     def on_pool(self, *stages: Predict) -> None:
         """Runs predictions of one model side by side, in one start of the pool of model actors."""
-        todo = self._unfinished(stages)
-        if not todo:
-            return
+        with self._unfinished(stages) as todo:
+            if todo:
+                self._side_by_side(todo)
+
+    def _side_by_side(self, todo: list[Predict]) -> None:
         queue = []
         for tag, stage in enumerate(todo):
             missing = stage.missing_pieces()
@@ -130,7 +155,7 @@ class Run:
             return late or done[tag] == wanted[tag]
 
         with self._watching(todo):
-            with contextlib.closing(runtime.predict(first.predictor(), first.read_size, pieces)) as results:
+            with contextlib.closing(runtime.predict(first.predictor(), first.frame, pieces)) as results:
                 while not all(map(ended, wanted)):
                     tag, table = next(results)
                     done[tag] += len(table)
@@ -144,16 +169,17 @@ class Run:
     def here(self, name: str, identity: Any, work: Callable[[str], Record]) -> "Computed":
         """A stage that is quick enough for the driver. `work` fills a folder and returns its record."""
         stage = Computed(name=name, store=self.store, inputs=identity)
-        if self._unfinished([stage]):
-            start = time.time()
-            record = work(stage.folder)
-            stage.finish(seconds=time.time() - start, **record)
-            self._account(stage, reused=False)
+        with self._unfinished([stage]) as todo:
+            if todo:
+                start = time.time()
+                record = work(stage.folder)
+                stage.finish(seconds=time.time() - start, **record)
+                self._account(stage, reused=False)
         return stage
 
     def deadline(self, reserve: float) -> float:
         """The time at which `reserve` seconds of the budget are left."""
-        return time.time() + self.phase.left() - reserve if self.phase.budget else math.inf
+        return min(self.company.ends, time.time() + self.phase.left()) - reserve
 
     def require(self, seconds: float) -> None:
         """Refuses a budget that does not have this much left."""
@@ -165,15 +191,22 @@ class Run:
                 f"will do is --time {least}s" + ("." if cost is None else f", which costs ${cost:.2f}.")
             )
 
-    def _unfinished(self, stages: Sequence[S]) -> list[S]:
-        todo: list[S] = []
-        for stage in stages:
-            if record := stage.record():
-                self.phase.reused_seconds += record["seconds"]
-                self._account(stage, reused=True)
-            elif stage.key not in (other.key for other in todo):
-                todo.append(stage)
-        return todo
+    @contextlib.contextmanager
+    def _unfinished(self, stages: Sequence[S]) -> Iterator[list[S]]:
+        """Those that are left to this run. It waits for any that another trial of its sweep is computing."""
+        with contextlib.ExitStack() as claims:
+            todo: dict[str, S] = {}
+            for stage in stages:
+                if stage.key in todo:
+                    continue
+                waited = self.company.claim(stage, claims)
+                self.summary.waited += waited
+                if record := stage.record():
+                    self.phase.reused_seconds += max(0, record["seconds"] - waited)
+                    self._account(stage, reused=True)
+                else:
+                    todo[stage.key] = stage
+            yield list(todo.values())
 
     def _account(self, stage: Stage, reused: bool) -> None:
         record = stage.record()
@@ -181,6 +214,7 @@ class Run:
         self.display.clear()
         self.summary.add_stage(stage.name, stage.key, record, reused)
         self.summary.write()
+        write_curve(self.settings.out, stage.name, record)
         ending = "reused" if reused else f"{record['images']:,} images in {duration(record['seconds'])}"
         self.display.say(f"{stage.name}: {ending}")
 
@@ -203,6 +237,8 @@ class Run:
                     look()
                     if time.time() - written > 10:  # so that a killed command's time is still counted
                         self.summary.write()
+                        for stage in waiting[:1]:
+                            write_curve(self.settings.out, stage.name, stage.progress() or {})
                         written = time.time()
 
         thread = threading.Thread(target=watch, daemon=True)

@@ -16,7 +16,7 @@ def first_rounds(settings: TrainSettings, segments: list[Segment]) -> list[Round
     """The rounds that the settings name, or else those of the preset."""
     if settings.rounds:
         return settings.rounds
-    if settings.preset != "paper":
+    if settings.preset != "paper" or settings.task != "classify":
         return [Round(pretrain=settings.pretrain, finetune=settings.supervised)]
     schedules = settings.model_dump(include={"pretrain", "supervised"})
     usual = Schedule.model_validate(PRESETS["paper"]["pretrain"]).model_dump()

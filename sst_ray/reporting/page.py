@@ -1,18 +1,22 @@
-"""report.html: one page that needs no other file, no network and no script."""
+"""report.html: one page that needs no other file and no network."""
 
+import base64
+import hashlib
 import re
 from collections import Counter
+from importlib import resources
 from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
 from sst_ray import storage
-from sst_ray.reporting import galleries, standings, words
+from sst_ray.reporting import charts, galleries, standings, words
 from sst_ray.reporting.axes import Axis
 from sst_ray.reporting.mistakes import Mistakes
 from sst_ray.reporting.stored_run import StoredRun
 from sst_ray.reporting.thumbnails import Thumbnails
+from sst_ray.tasks.scales import SCALES
 
 PAGE = "report.html"
 _MOST_CURVES = 24
@@ -22,60 +26,72 @@ _URL_SECRETS = re.compile(r"(://)(?:[^/\s]*@)?([^\s?#]*)(?:[?#][^\s'\"]*)?")
 
 def write_report(run_url: str, image_seconds: float = 0.7) -> None:
     """Thumbnails that are not read within `image_seconds` are left out."""
-    run, thumbnails = StoredRun.at(run_url), Thumbnails()
-    summary, confusions = run.summary, run.confusions()
+    run = StoredRun.at(run_url)
+    summary = run.summary
+    template, parts = (
+        ("sweep.html", _of_sweep(summary)) if "trials" in summary else ("run.html", _of_run(run, image_seconds))
+    )
+    page = _render(
+        template,
+        title=run.name,
+        summary=summary,
+        scale=SCALES[summary["metric"]],
+        unfinished=standings.unfinished(summary),
+        verdict=standings.verdict(summary),
+        gain=standings.gain(summary),
+        models=standings.of_summary(summary),
+        **parts,
+    )
+    storage.write_bytes(f"{run_url}/{PAGE}", page)
+
+
+def write_comparison(runs: list[StoredRun], url: str) -> None:
+    named = zip(standings.names_of(runs), (run.summary["final"] for run in runs), strict=True)
+    page = _render(
+        "runs.html",
+        title=f"{len(runs)} runs compared",
+        runs=standings.of_runs(runs),
+        frontier=charts.frontier(runs),
+        trade_off=charts.trade_off([(name, final["metrics"]) for name, final in named if final]),
+    )
+    storage.write_bytes(url, page)
+
+
+def _of_run(run: StoredRun, image_seconds: float) -> dict[str, Any]:
+    thumbnails, confusions = Thumbnails(), run.confusions()
     mistakes = Mistakes(**confusions) if confusions else None
     worst_first = [entry["name"] for entry in mistakes.worst_first] if mistakes else []
     pictures = {
         "label_next": galleries.label_next(run, thumbnails),
         "doubtful": galleries.doubtful_labels(run, thumbnails),
         "pseudo": galleries.pseudo_labels(run, worst_first, thumbnails),
+        "examples": run.examples(),
     }
     thumbnails.read(image_seconds)
-    page = _render(
-        "run.html",
-        title=run.name,
-        summary=summary,
-        unfinished=standings.unfinished(summary),
-        verdict=standings.verdict(summary),
-        gain=standings.gain(summary),
-        models=standings.of_models(summary),
-        frontier=_frontier([run]),
-        curves=run.curves()[-_MOST_CURVES:],
-        mistakes=mistakes,
-        missing_images=thumbnails.problem,
-        skipped=run.csv_rows("skipped.csv"),
-        time_spent=_time_spent(summary),
-        **pictures,
-    )
-    storage.write_bytes(f"{run_url}/{PAGE}", page)
+    return pictures | {
+        "frontier": charts.frontier([run]),
+        "trade_off": charts.trade_off(
+            [(f"after {model['name']}", model["metrics"]) for model in run.summary["models"]]
+        ),
+        "curves": run.curves()[-_MOST_CURVES:],
+        "mistakes": mistakes,
+        "missing_images": thumbnails.problem,
+        "skipped": run.csv_rows("skipped.csv"),
+        "time_spent": _time_spent(run.summary),
+    }
 
 
-def write_comparison(runs: list[StoredRun], url: str) -> None:
-    title = f"{len(runs)} runs compared"
-    storage.write_bytes(url, _render("runs.html", title=title, runs=standings.of_runs(runs), frontier=_frontier(runs)))
-
-
-def _frontier(runs: list[StoredRun]) -> dict[str, Any] | None:
-    """Each scored model's accuracy against what its run had spent by then: dollars if all have a price, else time."""
-    lines = {name: points for name, run in zip(standings.names_of(runs), runs, strict=True) if (points := _points(run))}
-    everyone = [point for points in lines.values() for point in points]
-    if not everyone:
-        return None
-    priced = all(point["cost_usd"] is not None for point in everyone)
-    longest = max(point["seconds"] for point in everyone)
-    unit, scale = ("Hours", 3600) if longest > 7200 else ("Minutes", 60) if longest > 180 else ("Seconds", 1)
-    for point in everyone:
-        point["spent"] = point["cost_usd"] if priced else point["seconds"] / scale
-    return {"priced": priced, "unit": "Dollars" if priced else f"{unit} of work", "lines": lines}
-
-
-def _points(run: StoredRun) -> list[dict[str, Any]]:
-    return [
-        {**model, **model["metrics"], "delivered": model["key"] == run.summary["final"]["key"]}
-        for model in run.summary["models"]
-        if model["metrics"]["accuracy"] is not None
-    ]
+def _of_sweep(summary: dict[str, Any]) -> dict[str, Any]:
+    sorting = resources.files("sst_ray.reporting").joinpath("templates/sort.js").read_text()
+    done = [trial for trial in summary["trials"] if trial["status"] == "done"]
+    return {
+        "frontier": charts.trial_frontier(summary),
+        "trade_off": charts.trade_off(
+            [(" ".join(map(words.setting, t["params"].values())), t["metrics"]) for t in done]
+        ),
+        "sorting": Markup(sorting),
+        "sorting_hash": base64.b64encode(hashlib.sha256(sorting.encode()).digest()).decode(),
+    }
 
 
 def _time_spent(summary: dict[str, Any]) -> list[dict[str, Any]]:
@@ -99,7 +115,7 @@ def _render(template: str, **values: Any) -> bytes:
     )
     environment.globals["axis"] = Axis.over
     environment.filters.update(
-        duration=words.duration, dollars=standings.dollars, percent="{:.1%}".format, number="{:,.0f}".format
+        duration=words.duration, dollars=words.dollars, percent="{:.1%}".format, number="{:,.0f}".format
     )
     return environment.get_template(template).render(values).encode(errors="replace")
 

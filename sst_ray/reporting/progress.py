@@ -11,8 +11,8 @@ _PLAIN_LINE_SECONDS = 15
 
 
 class Display:
-    def __init__(self) -> None:
-        self.console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    def __init__(self, quiet: bool = False) -> None:
+        self.console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
         text = TextColumn("{task.fields[text]}", markup=False)
         name = TextColumn("{task.description}", markup=False)
         self._bars = Progress(name, BarColumn(), text, console=self.console, transient=True, redirect_stdout=False)

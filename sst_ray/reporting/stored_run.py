@@ -15,6 +15,7 @@ from sst_ray.errors import InputError
 from sst_ray.reporting.summary import FORMAT
 from sst_ray.reporting.tables import csv_bytes
 
+EXAMPLES = "examples.json"
 _MOST_ROWS = 100_000
 _MOST_PIECES = 24
 _LABEL_COLUMNS = [*SCHEMA.names, "score"]
@@ -33,31 +34,40 @@ class StoredRun:
             raise InputError(f"{url}/summary.json cannot be read: {error}. Copy it again or check access.") from error
         if summary is None:
             raise InputError(f"{url} holds no run (summary.json is missing). Give the --out folder of a run.")
-        if not isinstance(summary, dict) or (summary.get("format"), summary.get("command")) != (FORMAT, "train"):
-            raise InputError(f"{url}/summary.json is not that of a `train` run of this version. Give another folder.")
+        if not isinstance(summary, dict) or summary.get("format") != FORMAT or "metric" not in summary:
+            raise InputError(f"{url}/summary.json is not that of a run of this version. Give another folder.")
         return cls(url, summary)
 
     @property
     def name(self) -> str:
         return self.url.rpartition("/")[2]
 
+    @property
+    def home(self) -> str:
+        """The folder that holds `stages/`. For a trial it is the sweep's."""
+        return self.url.rsplit("/", self.summary["home"].count(".."))[0]
+
+    def examples(self) -> dict[str, Any] | None:
+        return storage.read_json(f"{self.url}/{EXAMPLES}") if self.summary["metric"] != "accuracy" else None
+
     def curves(self) -> list[tuple[str, list[list[float]]]]:
         """Each fit's name and curve. The summary names a stage only once it has finished."""
         names = {stage["key"]: stage["name"] for stage in self.summary["stages"]}
         records = [(name, self._stage_json(key, "record")) for key, name in names.items()]
-        if self.summary["status"] != "done":
-            others = (key for key in storage.names_in(f"{self.url}/stages") if key not in names)
+        if self.summary["status"] != "done" and self.home == self.url:
+            others = (key for key in storage.names_in(f"{self.home}/stages") if key not in names)
             records += [("unfinished fit", self._stage_json(key, "progress")) for key in others]
         return [(name, record["curve"]) for name, record in records if record.get("curve")]
 
     def confusions(self) -> dict[str, Any] | None:
-        return storage.read_json(f"{self.url}/confusions.json") if self.summary["judged_on"] else None
+        judged = self.summary["judged_on"] and self.summary["metric"] == "accuracy"
+        return storage.read_json(f"{self.url}/confusions.json") if judged else None
 
     def pseudo_labels(self) -> tuple[pa.Table, int] | None:
         """The latest pseudo-labels, or a sample of them, and how many there are in all."""
         path = self.summary.get("pseudo_labels")
-        if path and storage.exists(f"{self.url}/{path}"):
-            fs, where = storage.filesystem(f"{self.url}/{path}")
+        if path and storage.exists(f"{self.home}/{path}"):
+            fs, where = storage.filesystem(f"{self.home}/{path}")
             with fs.open(where) as file:
                 parquet = pq.ParquetFile(file)
                 first = next(parquet.iter_batches(_MOST_ROWS, columns=_LABEL_COLUMNS))
@@ -85,7 +95,7 @@ class StoredRun:
         return [stage for stage in self.summary["stages"] if re.fullmatch(pattern, stage["name"])]
 
     def _stage_json(self, key: str, name: str) -> dict[str, Any]:
-        return storage.read_json(f"{self.url}/stages/{key}/{name}.json") or {}
+        return storage.read_json(f"{self.home}/stages/{key}/{name}.json") or {}
 
     def _predictions(self, stage: dict[str, Any]) -> pa.Table | None:
         """The readable rows of pieces from all over the stage. None if the stage's folder has been deleted."""
@@ -93,7 +103,7 @@ class StoredRun:
         if not pieces:
             return None
         table = pa.concat_tables(
-            storage.read_table(f"{self.url}/stages/{stage['key']}/labels/{name}", [*_LABEL_COLUMNS, "cause"])
+            storage.read_table(f"{self.home}/stages/{stage['key']}/labels/{name}", [*_LABEL_COLUMNS, "cause"])
             for name in pieces[:: -(-len(pieces) // _MOST_PIECES)]
         )
         return table.filter(table["cause"].is_null())

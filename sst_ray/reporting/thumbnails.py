@@ -59,5 +59,9 @@ class Thumbnails:
                 if at in loaded.causes:
                     self.problem = loaded.causes[at]
                 else:
-                    Image.fromarray(loaded.pixels[at]).save(encoded := io.BytesIO(), "JPEG", quality=80)
-                    tile.address = f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"
+                    tile.address = data_url(Image.fromarray(loaded.pixels[at]))
+
+
+def data_url(image: Image.Image) -> str:
+    image.save(encoded := io.BytesIO(), "JPEG", quality=80)
+    return f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"

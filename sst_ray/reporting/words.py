@@ -1,52 +1,90 @@
 """Figures as sentences."""
 
+import json
 from typing import Any
 
+from sst_ray.tasks.scales import SCALES, Scale
+
+Summary = dict[str, Any]
 _JUDGED_ON = {
     "test": "on {images:,} test images",
     "val": "on {images:,} validation images, which also chose the model",
     "held-out": "estimated from {images:,} held-out labels, which also chose the model",
 }
+_ROLES = {"own_finetune": "Own fine-tune", "baseline": "Baseline", "start": "Probe at the start", "final": "Final"}
 
 
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+    return f"{seconds / 60:.1f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"
 
 
-def accuracy(metrics: dict[str, Any]) -> str:
-    low, high = metrics["accuracy_interval"]
-    return f"{metrics['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%})"
+def dollars(cost: float | None) -> str:
+    return "-" if cost is None else f"${cost:,.{2 if cost >= 0.01 else 4}f}"
 
 
-def gain(summary: dict[str, Any]) -> str:
-    if not summary.get("gain"):
-        return "The gain is unmeasured: give --test or --val."
-    figures = summary["gain"]
-    low, high = (100 * end for end in figures["interval"])
-    change = f"{100 * figures['accuracy']:+.1f} points (95% interval {low:+.1f} to {high:+.1f})"
+def spent(seconds: float, cost: float | None) -> str:
+    return duration(seconds) + ("" if cost is None else f" and {dollars(cost)}")
+
+
+def figure(metrics: dict[str, Any], scale: Scale) -> str:
+    low, high = map(scale.show, metrics[f"{scale.key}_interval"])
+    return f"{scale.show(metrics[scale.key])} (95% interval {low} to {high})"
+
+
+def parameters(params: dict[str, Any]) -> str:
+    return ", ".join(f"{key}={setting(value)}" for key, value in params.items())
+
+
+def setting(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else value if isinstance(value, str) else json.dumps(value)
+
+
+def outcome(summary: Summary) -> str:
+    """The one sentence that a reader should take away."""
+    scale, figures = SCALES[summary["metric"]], summary.get("gain")
+    if summary["command"] == "sweep":
+        best = summary["best"]
+        return f"The best trial has {parameters(best['params'])}: {scale.show(best['check'])} on validation images."
+    if not figures:
+        remedy = "--test or --val" if summary["command"] == "train" else "--probe-train and --probe-test"
+        return f"The gain is unmeasured: give {remedy}."
+    low, high = map(scale.change, figures["interval"])
+    change = f"{scale.change(figures[scale.key])} {scale.difference_unit} (95% interval {low} to {high})"
+    subject, other = ("stream", "baseline") if summary["command"] == "train" else ("tasks", "starting backbone")
     if not figures["measurable"]:
-        return f"The stream gave no measurable gain over the baseline: {change}."
-    return f"The stream {'gained' if figures['accuracy'] > 0 else 'lost'} against the baseline: {change}."
+        return f"The {subject} gave no measurable gain over the {other}: {change}."
+    return f"The {subject} {'gained' if scale.sign * figures[scale.key] > 0 else 'lost'} against the {other}: {change}."
 
 
-def verdict(summary: dict[str, Any]) -> list[str]:
+def verdict(summary: Summary) -> list[str]:
     """The closing lines of a run."""
-    lines = []
-    for role, title in (("own_finetune", "Own fine-tune"), ("baseline", "Baseline"), ("final", "Final")):
-        if model := summary.get(role):
-            figure = f": {accuracy(model['metrics'])}" if model["metrics"]["accuracy"] is not None else ""
-            lines.append(f"{title}, {model['architecture']} at {model['size']} px{figure}")
+    scale, lines, metrics = SCALES[summary["metric"]], [], summary["final"]["metrics"]
+    for role, title in _ROLES.items():
+        if (model := summary.get(role)) and (role == "final" or model["metrics"][scale.key] is not None):
+            measured = f": {figure(model['metrics'], scale)}" if model["metrics"][scale.key] is not None else ""
+            lines.append(f"{title}, {model['architecture']} at {model['size']} px{measured}")
     if summary.get("judged_on"):
-        lines.append(f"Accuracy is {_JUDGED_ON[summary['judged_on']].format(**summary['final']['metrics'])}.")
-    cost = "" if summary["cost_usd"] is None else f" and ${summary['cost_usd']:,.2f}"
+        lines.append(f"{scale.title} is {_JUDGED_ON[summary['judged_on']].format(**metrics)}.")
+    lines += _continual_lines(metrics)
     skipped = (
         f" Images or shards not used: {summary['skipped']:,}, listed in skipped.csv." if summary["skipped"] else ""
     )
-    return [
-        *lines,
-        f"It took {duration(summary['seconds'])}{cost}.{skipped}",
-        gain(summary),
-        f"Model: {summary['model']}",
+    lines.append(f"It took {spent(summary['seconds'], summary['cost_usd'])}.{skipped}")
+    if summary["command"] == "sweep":
+        done, alone = (sum(trial[key] for trial in summary["trials"]) for key in ("seconds", "alone_seconds"))
+        lines.append(f"Its trials worked for {duration(done)}; apart, they would have needed {duration(alone)}.")
+        lines.append(f"Settings of the best trial: {summary['best']['config']}")
+    return [*lines, outcome(summary), f"Model: {summary['model']}"]
+
+
+def _continual_lines(metrics: dict[str, Any]) -> list[str]:
+    facts = [f"k-NN accuracy {metrics['knn_accuracy']:.1%}"] if metrics.get("knn_accuracy") is not None else []
+    facts += [
+        f"{name} {100 * metrics[name]:.1f} points"
+        for name in ("forgetting", "intransigence")
+        if metrics.get(name) is not None
     ]
+    facts += [f"{name} {value:.1%}" for name, value in metrics.get("transfer", {}).items()]
+    return [f"{'; '.join(facts)}."] if facts else []

@@ -8,11 +8,13 @@ from typing import TypeVar
 import pyarrow as pa
 
 from sst_ray import storage
-from sst_ray.data.load import Loaded
+from sst_ray.data.load import Frame, Loaded
 from sst_ray.stages.fit import Fit
-from sst_ray.stages.predict import Outputs, Predict, Predictor
+from sst_ray.stages.predict import Predict
+from sst_ray.stages.predictor import Outputs, Predictor
 
 T = TypeVar("T")
+RAY_START_SECONDS, TRAINER_START_SECONDS, POOL_START_SECONDS = 10, 15, 10  # rough, for planning
 
 
 @dataclass
@@ -44,9 +46,13 @@ class Runtime(ABC):
 
     @abstractmethod
     def predict(
-        self, predictor: Callable[[], Predictor], size: int, pieces: list[Piece]
+        self, predictor: Callable[[], Predictor], frame: Frame, pieces: list[Piece]
     ) -> Generator[tuple[int, pa.Table]]:
-        """Each piece's tag and table as it is finished, roughly in order. Images are read at `size`."""
+        """Each piece's tag and table as it is finished, roughly in order."""
+
+    def nodes(self) -> list[tuple[str | None, bool]]:
+        """Each living node's group, and whether it has a GPU."""
+        return [(None, self.gpus)]
 
     @abstractmethod
     def call(self, function: Callable[[], T]) -> T:

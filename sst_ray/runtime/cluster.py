@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import pyarrow.fs
+
 from sst_ray import storage
 from sst_ray.errors import InputError
 
@@ -73,6 +75,20 @@ def connect(address: str | None, workers: int | None, log_url: str | None) -> It
         finally:
             if ours:
                 ray.shutdown()
+
+
+def storage_for_ray(url: str) -> tuple[str, pyarrow.fs.FileSystem | None]:
+    """A folder as Train and Tune take it, so that they reach it as the rest of the run does."""
+    fs, path = storage.filesystem(url)
+    return path, None if storage.is_local(url) else pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(fs))
+
+
+def living_nodes() -> list[tuple[str | None, bool]]:
+    """Each node's group, as the autoscaler or KubeRay names it, and whether it has a GPU."""
+    import ray
+
+    nodes = [node for node in ray.nodes() if node["Alive"]]
+    return [(node["Labels"].get("ray.io/node-group"), "GPU" in node["Resources"]) for node in nodes]
 
 
 def _join(address: str) -> None:

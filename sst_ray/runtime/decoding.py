@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import ray.data
 
-from sst_ray.data.load import Loaded, load
+from sst_ray.data.load import Frame, Loaded, load
 
 # Models reserve at most half of a node, so there is room for one task per core. The share is one that no model actor
 # asks for, or Ray Data would fuse the two steps and the model would wait while its actor decodes.
@@ -22,35 +22,35 @@ def quiet_ray_data() -> None:
     context.print_on_execution_start = False
 
 
-def decoded(pieces: list[tuple[pa.Table, bytes]], size: int) -> ray.data.Dataset:
+def decoded(pieces: list[tuple[pa.Table, bytes]], frame: Frame) -> ray.data.Dataset:
     """One row for each piece of rows: its pixels, and its `note` passed along."""
     quiet_ray_data()
     items = [{"rows": pickle.dumps(rows), "note": note} for rows, note in pieces]
     dataset = ray.data.from_items(items, override_num_blocks=len(items))
     return dataset.map_batches(
-        partial(_decode, size=size), batch_size=None, batch_format="pyarrow", num_cpus=DECODE_CPUS
+        partial(_decode, frame=frame), batch_size=None, batch_format="pyarrow", num_cpus=DECODE_CPUS
     )
 
 
-def unpack(block: pa.Table, size: int) -> Iterator[tuple[Loaded, bytes]]:
-    for pixels, causes, note in zip(block["pixels"], block["causes"], block["note"], strict=True):
-        array = np.frombuffer(pixels.as_buffer(), np.uint8).reshape(-1, size, size, 3)
-        yield Loaded(array, pickle.loads(causes.as_py())), note.as_py()
+def unpack(block: pa.Table) -> Iterator[tuple[Loaded, bytes]]:
+    for pixels, facts, note in zip(block["pixels"], block["facts"], block["note"], strict=True):
+        shape, causes = pickle.loads(facts.as_py())
+        yield Loaded(np.frombuffer(pixels.as_buffer(), np.uint8).reshape(shape), causes), note.as_py()
 
 
-def load_with_ray_data(pieces: list[pa.Table], size: int) -> Iterator[Loaded]:
+def load_with_ray_data(pieces: list[pa.Table], frame: Frame) -> Iterator[Loaded]:
     if len(pieces) == 1:  # nothing to run side by side, and done before a task would have started
-        yield load(pieces[0], size)
+        yield load(pieces[0], frame)
         return
-    dataset = decoded([(piece, b"") for piece in pieces], size)
+    dataset = decoded([(piece, b"") for piece in pieces], frame)
     dataset.context.execution_options.preserve_order = True
     for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
-        yield from (loaded for loaded, _ in unpack(block, size))
+        yield from (loaded for loaded, _ in unpack(block))
 
 
-def _decode(block: pa.Table, size: int) -> Any:
+def _decode(block: pa.Table, frame: Frame) -> Any:
     for item in block.to_pylist():
-        pixels, causes = load(pickle.loads(item["rows"]), size)
+        pixels, causes = load(pickle.loads(item["rows"]), frame)
         buffers = [None, pa.py_buffer(np.array([0, pixels.nbytes], np.int64)), pa.py_buffer(pixels)]
         column = pa.Array.from_buffers(pa.large_binary(), 1, buffers)
-        yield pa.table({"pixels": column, "causes": [pickle.dumps(causes)], "note": [item["note"]]})
+        yield pa.table({"pixels": column, "facts": [pickle.dumps((pixels.shape, causes))], "note": [item["note"]]})

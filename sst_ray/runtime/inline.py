@@ -7,18 +7,19 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import pyarrow as pa
 
 from sst_ray import devices
-from sst_ray.data.load import Loaded, load
+from sst_ray.data.load import Frame, Loaded, load
 from sst_ray.runtime.base import Piece, Runtime, T
 from sst_ray.stages.fit import Fit
-from sst_ray.stages.predict import Predict, Predictor
+from sst_ray.stages.predict import Predict
+from sst_ray.stages.predictor import Predictor
 
 
-def load_in_threads(pieces: list[pa.Table], size: int) -> Iterator[Loaded]:
+def load_in_threads(pieces: list[pa.Table], frame: Frame) -> Iterator[Loaded]:
     threads = 8 if devices.best_device().type != "cpu" else 1  # on a CPU, the model needs the cores
     with ThreadPoolExecutor(threads) as pool:
         ahead: deque[Future[Loaded]] = deque()
         for piece in pieces:
-            ahead.append(pool.submit(load, piece, size))
+            ahead.append(pool.submit(load, piece, frame))
             if len(ahead) > threads:
                 yield ahead.popleft().result()
         yield from (future.result() for future in ahead)
@@ -37,10 +38,10 @@ class Inline(Runtime):
         work_in_process(stages)
 
     def predict(
-        self, predictor: Callable[[], Predictor], size: int, pieces: list[Piece]
+        self, predictor: Callable[[], Predictor], frame: Frame, pieces: list[Piece]
     ) -> Generator[tuple[int, pa.Table]]:
         model = predictor()
-        for piece, loaded in zip(pieces, load_in_threads([piece.rows for piece in pieces], size), strict=True):
+        for piece, loaded in zip(pieces, load_in_threads([piece.rows for piece in pieces], frame), strict=True):
             yield piece.tag, piece.finish(model, loaded)
 
     def call(self, function: Callable[[], T]) -> T:

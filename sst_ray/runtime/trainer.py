@@ -5,7 +5,6 @@ import threading
 import uuid
 from typing import Any
 
-import pyarrow.fs
 import ray
 import torch
 from ray.train import FailureConfig, RunConfig, ScalingConfig
@@ -13,7 +12,7 @@ from ray.train.torch import TorchTrainer
 
 from sst_ray import distributed, storage
 from sst_ray.errors import InputError, RunError
-from sst_ray.runtime.cluster import Layout
+from sst_ray.runtime.cluster import Layout, storage_for_ray
 from sst_ray.runtime.decoding import load_with_ray_data
 from sst_ray.runtime.mailbox import Mailbox
 from sst_ray.stages.fit import Fit
@@ -28,10 +27,10 @@ class Trainer:
         name = uuid.uuid4().hex  # Train would resume whatever it finds under a name that was used before
         self._folder = f"{scratch}/{name}"
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}  # other nodes may be lost
-        self._mailbox: Any = ray.remote(num_cpus=0, label_selector=here)(Mailbox).remote()
+        self._mailbox: Any = ray.remote(num_cpus=0, label_selector=here, scheduling_strategy="DEFAULT")(
+            Mailbox
+        ).remote()
         self._failure: Exception | None = None
-        fs, path = storage.filesystem(scratch)
-        remote = None if storage.is_local(scratch) else pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(fs))
         trainer = TorchTrainer(
             _worker,
             train_loop_config={"mailbox": self._mailbox, "threads": layout.threads_each},
@@ -41,7 +40,7 @@ class Trainer:
                 resources_per_worker={"CPU": layout.cpus_each},
                 placement_strategy="PACK" if layout.gpus else "SPREAD",
             ),
-            run_config=RunConfig(name, path, remote, FailureConfig(max_failures=_RESTARTS)),
+            run_config=RunConfig(name, *storage_for_ray(scratch), FailureConfig(max_failures=_RESTARTS)),
         )
         # Also because, in the main thread, Train would take over Ctrl-C and then exit with status 0.
         self._thread = threading.Thread(target=self._fit, args=[trainer], daemon=True)

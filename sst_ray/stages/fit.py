@@ -1,6 +1,7 @@
 """Trains one model on one or more tables of images."""
 
 import contextlib
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,15 +13,16 @@ import pyarrow as pa
 from sst_ray import distributed, storage
 from sst_ray.config.schedule import Schedule
 from sst_ray.data.feed import Batch, Feed, LoadPieces
-from sst_ray.data.rows import SCHEMA, fingerprint
+from sst_ray.data.rows import fingerprint, places
 from sst_ray.devices import Precision
 from sst_ray.errors import InputError, RunError
-from sst_ray.models.store import load_model, save_model
-from sst_ray.stages.stage import Stage, model_folder
+from sst_ray.models.store import load_network, model_folder, save_model, tensors_to_bytes
+from sst_ray.stages.stage import Stage
 from sst_ray.tasks.targets import top_arrays
 from sst_ray.training.loop import Loop
-from sst_ray.training.objectives import OBJECTIVES
+from sst_ray.training.objective import CARRIED, Setup
 from sst_ray.training.pace import Pace
+from sst_ray.training.registry import OBJECTIVES
 
 _CURVE_POINTS = 200
 
@@ -32,17 +34,16 @@ class Fit(Stage):
     shares: list[float] = field(default_factory=lambda: [1.0])  # of each batch
     schedule: Schedule
     objective: str = "supervised"
+    options: dict[str, Any] = field(default_factory=dict)  # the objective's own, as JSON
+    seconds: float = math.inf  # what the plan allows it. Like the deadline, this is no part of the key
     seed: int
     precision: Precision = "auto"
     checkpoint_seconds: float = 120
     memory: int = 1 << 31
 
     def identity(self) -> Any:
-        content = [
-            [fingerprint(table), *(storage.digest_bytes(array.tobytes()) for array in top_arrays(table))]
-            for table in self.tables
-        ]
-        return [self.model, content, self.shares, self.schedule.model_dump(), self.objective, self.seed, self.precision]
+        training = [self.schedule.model_dump(), self.objective, self.options, self.seed, self.precision]
+        return [self.model, list(map(_content, self.tables)), self.shares, *training]
 
     @property
     def sizes(self) -> list[int]:
@@ -63,7 +64,7 @@ class Fit(Stage):
     def hand_over(self) -> None:
         """Moves the tables to the stage's folder, where workers on any node find them."""
         for number, table in enumerate(self.tables):
-            columns = [*SCHEMA.names, "top", "top_scores"]
+            columns = [*places(table), *({"top", "top_scores"} & set(table.column_names))]
             storage.write_table(f"{self.folder}/input/{number}.parquet", table.select(columns))
         self.tables = []
 
@@ -71,9 +72,11 @@ class Fit(Stage):
         """Runs on every worker."""
         start = time.time()
         self.tables = [storage.read_table(f"{self.folder}/input/{n}.parquet") for n in range(len(self.shares))]
-        model, sizes = load_model(model_folder(self.store, self.model)), self.sizes
+        model, sizes = load_network(model_folder(self.store, self.model)), self.sizes
+        setup = Setup(model, self.tables, sizes, self.schedule, self.options, self.seed, self.store, self.model)
+        objective = OBJECTIVES[self.objective](setup)
         feeds = [
-            Feed(table, model.description.read_size, size, self.seed + number, self.memory, load)
+            Feed(table, model.description.frame, size, self.seed + number, self.memory, load)
             for number, (table, size) in enumerate(zip(self.tables, sizes, strict=True))
         ]
         earlier = self.progress() or {}
@@ -84,11 +87,11 @@ class Fit(Stage):
             while curve and curve[-1][0] >= pace.step:
                 curve.pop()
             if not curve or pace.finished or pace.done - curve[-1][1] >= 1 / _CURVE_POINTS:
-                curve.append([pace.step, pace.done, loss, rate])
+                curve.append([pace.step, pace.done, loss, rate, time.time()])
             self.report(pace.done, pace.step * sum(sizes), loss=loss, seconds=time.time() - start, curve=curve)
 
         loop = Loop(
-            objective=OBJECTIVES[self.objective](model, self.tables, sizes, self.schedule),
+            objective=objective,
             schedule=self.schedule,
             steps=self.steps,
             seed=self.seed,
@@ -96,6 +99,7 @@ class Fit(Stage):
             checkpoint_seconds=self.checkpoint_seconds,
             precision=self.precision,
             deadline=self.deadline,
+            seconds=min(self.seconds, self.schedule.seconds or math.inf),
         )
         with contextlib.ExitStack() as streams:
 
@@ -111,6 +115,8 @@ class Fit(Stage):
         skipped = set().union(*distributed.gather(set().union(*(feed.skipped for feed in feeds))))
         if distributed.rank() == 0:
             save_model(model, model_folder(self.store, self.key))
+            if carried := objective.carried():
+                storage.write_bytes(f"{self.folder}/{CARRIED}", tensors_to_bytes(carried))
             self.finish(
                 pace.step * sum(sizes),
                 time.time() - start,
@@ -124,3 +130,8 @@ class Fit(Stage):
                 storage.remove(f"{self.folder}/{leftover}")
         self.tables = []
         distributed.gather(None)  # the next stage may need this one's model
+
+
+def _content(table: pa.Table) -> list[str]:
+    targets = top_arrays(table) if "top" in table.column_names else ()
+    return [fingerprint(table), *(storage.digest_bytes(array.tobytes()) for array in targets)]

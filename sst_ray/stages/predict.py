@@ -4,66 +4,24 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from sst_ray import distributed, storage
 from sst_ray.data.feed import LoadPieces
-from sst_ray.data.load import Loaded
-from sst_ray.data.lookalikes import signatures
+from sst_ray.data.load import Frame
 from sst_ray.data.rows import Skipped, fingerprint, refuse_mostly_unreadable, skipped_rows, split
 from sst_ray.data.slices import storage_order
-from sst_ray.devices import Precision, keep_freed_memory
+from sst_ray.devices import Precision
 from sst_ray.errors import InputError
-from sst_ray.models.engine import Engine
-from sst_ray.models.int8 import try_int8
-from sst_ray.models.store import load_description, load_model
-from sst_ray.stages.stage import Stage, model_folder
-from sst_ray.tasks.targets import matrix_column, with_columns, with_scores
+from sst_ray.models.store import load_description, model_folder
+from sst_ray.stages.predictor import Outputs, Predictor
+from sst_ray.stages.stage import Stage
 
 _PIECE_PIXELS = 1 << 22
 _STRATA = 8
-
-View = Literal["", "flip", "turn"]
-VIEWS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "": lambda pixels: pixels,
-    "flip": lambda pixels: pixels[:, :, ::-1].copy(),
-    "turn": lambda pixels: np.rot90(pixels, axes=(1, 2)).copy(),
-}
-
-
-class Outputs(NamedTuple):
-    """What is kept for each image."""
-
-    top: int = 1
-    signature: bool = False
-    embedding: bool = False
-    view: View = ""
-
-
-class Predictor:
-    """One model, loaded once, that turns pieces of pixels into tables."""
-
-    def __init__(self, folder: str, precision: Precision = "auto", int8: bool = False) -> None:
-        keep_freed_memory()
-        self.engine = Engine(load_model(folder), precision)
-        self.int8_untried = int8
-
-    def __call__(self, rows: pa.Table, loaded: Loaded, outputs: Outputs) -> pa.Table:
-        """`rows` with the outputs added, and a `cause` that is null unless the image was unreadable."""
-        if self.int8_untried:
-            self.int8_untried = False
-            try_int8(self.engine, loaded.pixels[:16])
-        scores, embeddings = self.engine(VIEWS[outputs.view](loaded.pixels))
-        table = with_scores(rows, scores, self.engine.model.description.classes, outputs.top)
-        extras = {"cause": pa.array([loaded.causes.get(at) for at in range(len(rows))], pa.string())}
-        if outputs.signature:
-            extras["signature"] = matrix_column(signatures(loaded.pixels))
-        if outputs.embedding:
-            extras["embedding"] = matrix_column(embeddings.astype(np.float16))
-        return with_columns(table, **extras)
 
 
 def pieces_of(rows: pa.Table, size: int, strata: int = 1) -> list[pa.Table]:
@@ -99,8 +57,8 @@ class Predict(Stage):
         return [self.model, fingerprint(self.rows), self.outputs, self.precision, self.int8, self.may_stop]
 
     @cached_property
-    def read_size(self) -> int:
-        return load_description(model_folder(self.store, self.model)).read_size
+    def frame(self) -> Frame:
+        return self.outputs.frame(load_description(model_folder(self.store, self.model)))
 
     def predictor(self) -> Callable[[], Predictor]:
         """What an actor calls to load the model."""
@@ -143,7 +101,7 @@ class Predict(Stage):
         mine = missing[distributed.share(len(missing))]
         if mine:
             predictor, images = self.predictor()(), 0
-            loading = load([piece for _, piece in mine], self.read_size)
+            loading = load([piece for _, piece in mine], self.frame)
             for done, ((number, piece), loaded) in enumerate(zip(mine, loading, strict=True), 1):
                 storage.write_table(self.piece_url(number), predictor(piece, loaded, self.outputs))
                 images += len(piece) * distributed.world()

@@ -48,8 +48,3 @@ class Stage(ABC):
         if time.time() - self._reported > 1:
             self._reported = time.time()
             storage.write_json(f"{self.folder}/progress.json", {"done": done, "images": images, **details})
-
-
-def model_folder(store: str, key: str) -> str:
-    """Models are named by the key of the stage that made them."""
-    return f"{store}/{key}/model"

@@ -13,6 +13,11 @@ def wilson_interval(right: float, count: int) -> list[float]:
     return [max(0.0, float(centre - half)), min(1.0, float(centre + half))]
 
 
+def standard_error(accuracy: float, count: int) -> float:
+    low, high = wilson_interval(accuracy * count, count)
+    return (high - low) / (2 * _Z)
+
+
 def classification_metrics(guesses: np.ndarray, scores: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
     """From each image's guessed class, the score of that guess, and the true class."""
     right = guesses == truth

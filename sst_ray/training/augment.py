@@ -8,36 +8,53 @@ import torch.nn.functional as F
 
 from sst_ray.config.schedule import Augment
 
-RANDOMS_PER_IMAGE = 16
+RANDOMS_PER_IMAGE = 19
+_GEOMETRIC = 9  # the first of an image's random numbers decide its warp, and the others its colours
 
 
 def augment(pixels: torch.Tensor, randoms: np.ndarray, size: int, settings: Augment) -> torch.Tensor:
     """uint8 (images, side, side, 3) to floats from 0 to 255, at most `size` a side. `randoms` are in [0, 1)."""
     images = pixels.permute(0, 3, 1, 2).float()
     side = min(size, images.shape[-1])
-    warps = torch.from_numpy(_warps(randoms, settings)).to(images)
-    grid = F.affine_grid(warps, [len(images), 3, side, side], align_corners=False)
     mode = "bicubic" if side <= 96 and not images.is_mps else "bilinear"  # bilinear blurs what little detail there is
-    images = F.grid_sample(images, grid, mode, "reflection", align_corners=False)
+    return recolour(warp(images, warps(randoms, settings), (side, side), mode), randoms, settings)
 
-    draws = torch.from_numpy(randoms[:, 9:].T.copy()).to(images)[..., None, None, None]
-    if settings.colour:
-        brightness, contrast, saturation = 1 + settings.colour * (2 * draws[:3] - 1)
-        grey = images.mean(1, keepdim=True)
-        images = torch.lerp(grey, images, saturation)
-        images = (torch.lerp(grey.mean((2, 3), keepdim=True), images, contrast) * brightness).clamp_(0, 255)
+
+def warp(images: torch.Tensor, maps: np.ndarray, shape: tuple[int, int], mode: str) -> torch.Tensor:
+    grid = F.affine_grid(torch.from_numpy(maps).to(images), [len(images), 1, *shape], align_corners=False)
+    return F.grid_sample(images, grid, mode, "reflection", align_corners=False)
+
+
+def recolour(images: torch.Tensor, randoms: np.ndarray, settings: Augment) -> torch.Tensor:
+    draws = torch.from_numpy(randoms[:, _GEOMETRIC:].T.copy()).to(images)[..., None, None, None]
+    if settings.colour or settings.hue or settings.grey:
+        mixes, lifts = (torch.from_numpy(part).to(images) for part in _colour_maps(randoms, settings))
+        lift = lifts[:, None, None] * images.mean((1, 2, 3))[:, None, None]
+        images = torch.baddbmm(lift, mixes, images.flatten(2)).view(images.shape).clamp_(0, 255)
     if settings.solarize:
         images = torch.where((draws[3] < settings.solarize) & (images > 128), 255 - images, images)
     if settings.erase:
-        places = torch.linspace(0, 1, side, device=images.device)
-        inside = ((places - draws[4]).abs() < 0.25) & ((places[:, None] - draws[5]).abs() < 0.25)
+        down, across = (torch.linspace(0, 1, length, device=images.device) for length in images.shape[2:])
+        inside = ((across - draws[4]).abs() < 0.25) & ((down[:, None] - draws[5]).abs() < 0.25)
         images = images.masked_fill(inside & (draws[6] < settings.erase), 127.0)
     return images
 
 
-def _warps(randoms: np.ndarray, settings: Augment) -> np.ndarray:
-    """One affine map per image, from output coordinates to input coordinates."""
-    area, aspect, left, top, flip, upend, transpose, angle, shear = randoms[:, :9].T
+def _colour_maps(randoms: np.ndarray, settings: Augment) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's colour changes as one matrix, and the share of its mean level that is added."""
+    draws = randoms[:, _GEOMETRIC:].T
+    changed = draws[7] < settings.colour_chance
+    brightness, contrast, saturation = 1 + changed * settings.colour * (2 * draws[:3] - 1)
+    saturation = (saturation * (draws[8] >= settings.grey))[:, None, None]
+    angle = (changed * 2 * np.pi * settings.hue * (2 * draws[9] - 1))[:, None, None]
+    grey, around_grey = np.full((3, 3), 1 / 3), np.cross(np.eye(3), np.full(3, 3**-0.5))
+    mixes = grey + saturation * (np.cos(angle) * (np.eye(3) - grey) + np.sin(angle) * around_grey)
+    return mixes * (brightness * contrast)[:, None, None], brightness * (1 - contrast)
+
+
+def warps(randoms: np.ndarray, settings: Augment, proportion: float = 1) -> np.ndarray:
+    """One affine map per image, from output to input coordinates. `proportion` is the width over the height."""
+    area, aspect, left, top, flip, upend, transpose, angle, shear = randoms[:, :_GEOMETRIC].T
     area = 1 - (1 - settings.least_area) * area
     aspect = (4 / 3) ** (2 * aspect - 1) if settings.least_area < 1 else 1
     width, height = np.minimum(1, np.sqrt(area * aspect)), np.minimum(1, np.sqrt(area / aspect))
@@ -48,6 +65,7 @@ def _warps(randoms: np.ndarray, settings: Augment) -> np.ndarray:
     if settings.turn:
         linear[upend < 0.5, :, 1] *= -1
         linear[transpose < 0.5] = linear[transpose < 0.5, :, ::-1]
+    linear *= [[1, 1 / proportion], [proportion, 1]]
     extent = np.stack([width, height], 1)
     shift = (1 - extent) * (2 * np.stack([left, top], 1) - 1)
     return np.concatenate([linear * extent[..., None], shift[..., None]], 2).astype(np.float32)

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,13 +17,14 @@ from sst_ray.config.schedule import Schedule
 from sst_ray.data.feed import Batch
 from sst_ray.errors import RunError
 from sst_ray.training import checkpoint
+from sst_ray.training.objective import Objective
 from sst_ray.training.pace import Pace
 from sst_ray.training.threads import ThreadChooser
 
 
 @dataclass
 class Loop:
-    objective: nn.Module
+    objective: Objective
     schedule: Schedule
     steps: int
     seed: int
@@ -32,6 +32,7 @@ class Loop:
     checkpoint_seconds: float
     precision: devices.Precision = "auto"
     deadline: float = math.inf  # as `time.time()`
+    seconds: float = math.inf  # for all of the training, also what was done before a resume
 
     def run(
         self, batches_from: Callable[[int], Iterator[list[Batch]]], report: Callable[[Pace, float, float], None]
@@ -41,17 +42,22 @@ class Loop:
         device = devices.best_device()
         dtype = devices.compute_dtype(device, self.precision)
         torch.backends.cudnn.benchmark = True
-        module, norms = self._shared(device)
+        module, norms = self._shared(device, dtype)
         optimizer = self._optimizer()
         scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
         pace = Pace(self.steps)
         checkpoint.restore(self.checkpoint_url, self.objective, optimizer, pace)
 
-        deadline = min(self.deadline, time.time() + (1 - pace.done) * (self.schedule.seconds or math.inf))
+        deadline = min(self.deadline, time.time() + (1 - pace.done) * self.seconds)
         clock = _Clock(pace.step)
         losses: list[torch.Tensor] = []
         writing: Future[None] | None = None
         batches = batches_from(pace.step)
+
+        def next_loss(module: nn.Module, random: np.random.Generator) -> torch.Tensor:
+            with torch.autocast(device.type, dtype, enabled=dtype != torch.float32), norms:
+                return module(next(batches), random)  # type: ignore[no-any-return]
+
         # The number of threads changes the rounding, so it varies only where the clock decides the result anyway.
         free_threads = device.type == "cpu" and distributed.world() == 1 and self.schedule.seconds
         with ThreadPoolExecutor(1) as writer, contextlib.closing(ThreadChooser()) as threads:
@@ -60,9 +66,8 @@ class Loop:
                 _seed_dropout(device, int(random.integers(1 << 62)) + distributed.rank())
                 rate = self.schedule.rate(*pace.advance())
                 for group in optimizer.param_groups:
-                    group["lr"] = rate
-                with torch.autocast(device.type, dtype, enabled=dtype != torch.float32), norms:
-                    loss = module(next(batches), random)
+                    group["lr"] = rate * group["share"]
+                loss = next_loss(module, random)
                 scaler.scale(loss).backward()
                 scaler.step(optimizer)
                 scaler.update()
@@ -90,32 +95,34 @@ class Loop:
                         writing = writer.submit(storage.write_bytes, self.checkpoint_url, content)
                         clock.saved = time.time()
                     report(pace, mean_loss, rate)
+        self.objective.conclude(lambda: next_loss(self.objective, random), pace.step)
         return pace
 
-    def _shared(self, device: torch.device) -> tuple[nn.Module, contextlib.AbstractContextManager[object]]:
+    def _shared(
+        self, device: torch.device, dtype: torch.dtype
+    ) -> tuple[nn.Module, contextlib.AbstractContextManager[object]]:
         """The objective as all workers train it together, and the context that its forward pass needs."""
-        self.objective.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        if distributed.world() > 1 and device.type == "cuda":
+            self.objective = convert_sync_batchnorm(self.objective)
+        self.objective.begin(device, dtype)
         if distributed.world() == 1:
             return self.objective, contextlib.nullcontext()
-        if device.type == "cuda":
-            self.objective = convert_sync_batchnorm(self.objective)
         module = nn.parallel.DistributedDataParallel(
             self.objective, broadcast_buffers=False, gradient_as_bucket_view=True
         )
         return module, contextlib.nullcontext() if device.type == "cuda" else distributed.GlobalBatchNorm()
 
     def _optimizer(self) -> torch.optim.Optimizer:
-        trained = [parameter for parameter in self.objective.parameters() if parameter.requires_grad]
         schedule = self.schedule
+        alike: dict[tuple[float, float], list[nn.Parameter]] = {}
+        for name, parameter in self.objective.named_parameters():
+            if parameter.requires_grad:
+                decay = schedule.weight_decay * (schedule.optimizer == "sgd" or parameter.ndim > 1)
+                alike.setdefault((self.objective.rate_share(name), decay), []).append(parameter)
+        groups = [{"params": some, "share": share, "weight_decay": decay} for (share, decay), some in alike.items()]
         if schedule.optimizer == "sgd":
-            return torch.optim.SGD(trained, momentum=schedule.momentum, weight_decay=schedule.weight_decay, fused=True)
-        groups: list[dict[str, Any]] = [
-            {"params": [parameter for parameter in trained if parameter.ndim > 1]},
-            {"params": [parameter for parameter in trained if parameter.ndim <= 1], "weight_decay": 0.0},
-        ]
-        return torch.optim.AdamW(
-            groups, betas=(schedule.momentum, 0.99), weight_decay=schedule.weight_decay, fused=True
-        )
+            return torch.optim.SGD(groups, momentum=schedule.momentum, fused=True)
+        return torch.optim.AdamW(groups, betas=(schedule.momentum, 0.99), fused=True)
 
     def _weights_are_finite(self) -> bool:
         return all(value.isfinite().all() for value in self.objective.state_dict().values())

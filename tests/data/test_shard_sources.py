@@ -197,7 +197,7 @@ def test_limits_on_nesting_and_member_size(tmp_path):
     )
     listing = listed(source, max_file_bytes=8000)
     assert listing.rows["key"].to_pylist() == ["a.zip/b.tar/c.zip/d.tar/1.png", "3.png"]
-    assert "nested" in listing.skipped[0].cause and "data.max_file_bytes" in listing.skipped[1].cause
+    assert "nested" in listing.skipped[0].cause and "read.max_file_bytes" in listing.skipped[1].cause
 
 
 @pytest.mark.parametrize("name", ["a.zip/1.png", "a.tar.gz/1.png", "a.zip/b.tar/1.png"])

@@ -1,9 +1,7 @@
 import html
 import json
-import os
 import re
 import shutil
-import subprocess
 import threading
 import time
 from html.parser import HTMLParser
@@ -24,18 +22,16 @@ from sst_ray.reporting.page import write_report
 from sst_ray.reporting.stored_run import StoredRun
 from sst_ray.reporting.tables import csv_bytes
 
-# The report allows no script, so a page around it takes the measurements.
-PROBE = """<iframe src="report.html" style="width: 1200px" onload="
-  const page = this.contentDocument, root = page.documentElement, wide = root.scrollWidth - root.clientWidth;
+MEASURE = """const root = page.documentElement, wide = root.scrollWidth - root.clientWidth;
   this.style.width = '400px';
-  document.body.textContent = JSON.stringify({
+  return {
     overflow: [wide, root.scrollWidth - root.clientWidth],
     widths: [...page.images].map(image => image.naturalWidth),
     charts: [...page.querySelectorAll('svg')].map(chart => chart.getBBox().height),
     scripts: page.scripts.length,
     requests: this.contentWindow.performance.getEntriesByType('resource').length,
     text: page.body.innerText,
-  })"></iframe>"""
+  }"""
 
 
 class Page(HTMLParser):
@@ -147,16 +143,9 @@ print(time.process_time() - start)"""
     assert page.section("skipped").count("<td>") == 20 * 3
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
-def test_chromium_draws_it_with_no_network(large_run, tmp_path):
+def test_chromium_draws_it_with_no_network(large_run, chromium):
     sst_ray.report(large_run)
-    (large_run / "probe.html").write_text(PROBE)
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
-    flags += " disable-sync allow-file-access-from-files dump-dom" + " no-sandbox" * (os.geteuid() == 0)
-    command = ["chromium", *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path / 'profile'}"]
-    command += ["--host-resolver-rules=MAP * ~NOTFOUND", (large_run / "probe.html").as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    seen = json.loads(html.unescape(re.search("<body>(.*)</body>", dom, re.S)[1]))
+    seen = chromium(large_run, MEASURE)
     assert (seen["overflow"], seen["scripts"], seen["requests"]) == ([0, 0], 0, 0)
     assert len(seen["widths"]) > 144
     assert set(seen["widths"]) == {96}

@@ -28,7 +28,7 @@ def test_a_related_stream_helps_and_the_test_set_chooses_nothing(tmp_path, satel
     shutil.copyfile(min((labeled / "Forest").iterdir()), labeled / "Industrial" / "mislabelled.jpg")
     summary = sst_ray.train(**satellite_job)
     assert summary["final"]["name"] == "round-1"
-    assert summary["final"]["check_accuracy"] > summary["baseline"]["check_accuracy"]
+    assert summary["final"]["check"] > summary["baseline"]["check"]
     measured = sst_ray.evaluate(satellite_job["out"], satellite_job["test"])
     assert measured["accuracy"] == pytest.approx(summary["final"]["metrics"]["accuracy"], abs=0.011)
     assert measured["accuracy"] > 0.85

@@ -19,9 +19,8 @@ import pyarrow.parquet as pq
 import pytest
 import s3fs
 import torch
-import yaml
 from ray.cluster_utils import Cluster
-from toys import class_tars, stage_folder, stages, toy_job, weights
+from toys import class_tars, settings_file, stage_folder, stages, toy_job, wait_for, weights
 
 import sst_ray
 
@@ -38,16 +37,6 @@ def free_port(beside=0):
             return port
 
 
-def wait_for(condition, seconds=120):
-    deadline = time.time() + seconds
-    while True:
-        with contextlib.suppress(OSError):
-            if result := condition():
-                return result
-        assert time.time() < deadline, "gave up waiting"
-        time.sleep(0.2)
-
-
 @contextlib.contextmanager
 def running(*command, **options):
     process = subprocess.Popen([str(part) for part in command], **options)
@@ -61,11 +50,6 @@ def running(*command, **options):
                 with contextlib.suppress(psutil.NoSuchProcess):
                     child.kill()
         process.wait()
-
-
-def settings_file(path, job):
-    path.write_text(yaml.safe_dump(json.loads(json.dumps(job, default=str))))
-    return path
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from toys import class_folders, class_tars, stage_folder, stages, toy_job, weigh
 
 import sst_ray
 from sst_ray.stages.fit import Fit
-from sst_ray.stages.predict import Predictor
+from sst_ray.stages.predictor import Predictor
 
 ROUND = ["label", "pretrain", "finetune", "evaluate"]
 

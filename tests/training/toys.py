@@ -1,11 +1,15 @@
 """Small generated jobs: three classes of noisy coloured squares, and a network that trains in a second."""
 
+import contextlib
 import io
+import json
 import tarfile
+import time
 from pathlib import Path
 
 import numpy as np
 import safetensors.torch
+import yaml
 from PIL import Image
 
 COLOURS = {"blue": (40, 60, 200), "green": (50, 190, 60), "red": (200, 50, 40)}
@@ -66,3 +70,34 @@ def stages(summary, reused):
 
 def stage_folder(run, summary, name):
     return Path(run) / "stages" / next(stage["key"] for stage in summary["stages"] if stage["name"] == name)
+
+
+def continual_job(root: Path, **changes):
+    return {
+        "data": class_folders(root / "data", (10, 10, 10), 4),
+        "split_classes": 2,
+        "probe_test": class_folders(root / "probe", (4, 4, 4), 5),
+        "out": root / "run",
+        "init": "scratch",
+        "model": "test_resnet",
+        "precision": "fp32",
+        "inline": True,
+        "projector_width": 16,
+        "schedule": {"steps": 4, "batch": 8},
+        **changes,
+    }
+
+
+def settings_file(path, job):
+    path.write_text(yaml.safe_dump(json.loads(json.dumps(job, default=str)), sort_keys=False))
+    return path
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.time() + seconds
+    while True:
+        with contextlib.suppress(OSError):
+            if result := condition():
+                return result
+        assert time.time() < deadline, "gave up waiting"
+        time.sleep(0.2)

@@ -42,8 +42,8 @@ def part_columns(names: Sequence[str]) -> list[str]:
 def which_label(where: str, names: Sequence[str], options: ReadOptions) -> str:
     """The question for a table in which not exactly one column is the label."""
     if options.label_column and not label_columns(names, options):
-        return f"{where} has no column {options.label_column}, only {some(names, 20)}. Correct data.label_column."
-    return f"{where} has the columns {some(names, 20)}. Say which is the label with --set data.label_column=NAME."
+        return f"{where} has no column {options.label_column}, only {some(names, 20)}. Correct read.label_column."
+    return f"{where} has the columns {some(names, 20)}. Say which is the label with --set read.label_column=NAME."
 
 
 def _named(names: Sequence[str], wanted: Sequence[str]) -> list[str]:

@@ -134,13 +134,13 @@ def _doubts(source: str, paths: list[Path]) -> list[str]:
     if names & _HOLDERS and names & _PIXEL_TARGETS:
         return [
             f"{source} has the folders {some(below)}, which look like images and their per-pixel labels. "
-            "If they are classes, add --set data.class_level=1."
+            "If they are classes, add --set read.class_level=1."
         ]
     shared = [name for name, count in Counter(name for inner in below.values() for name in inner).items() if count > 1]
     held = [name for outer, inner in below.items() if outer.lower() in _HOLDERS for name in inner]
     if len(inner_names := shared if len(shared) > 1 else held) > 1:
         return [
             f"{source} has two levels of folders: {some(below)}, and below them {some(sorted(inner_names))}. "
-            "Say which level names the classes with --set data.class_level=1 or --set data.class_level=2."
+            "Say which level names the classes with --set read.class_level=1 or --set read.class_level=2."
         ]
     return []

@@ -71,7 +71,7 @@ def _read(
         if is_source:
             raise
         if options.labels != "folders":
-            listing.doubts.append(f"{error} If it holds no labels, add --set data.labels=folders.")
+            listing.doubts.append(f"{error} If it holds no labels, add --set read.labels=folders.")
         return None
 
     def find(cell: str, part: str | None) -> list[int]:
@@ -84,7 +84,7 @@ def _read(
     if is_source:
         raise InputError(
             f"{source} names no image in {document.folder}.{example} "
-            "If the images are elsewhere, add --set data.image_folder=FOLDER."
+            "If the images are elsewhere, add --set read.image_folder=FOLDER."
         )
     listing.notes.append(f"{document.key} is not used, as it names none of the images.")
     return None
@@ -105,7 +105,7 @@ def _labels_given(source: str, sheets: list[Sheet], listing: Listing, is_source:
                 if giver.setdefault(at, sheet.name) != sheet.name and label not in given[at]:
                     sheet.doubt = (
                         f"{giver[at]} and {sheet.name} give {cell} different labels. "
-                        "Choose a list with --set data.labels=NAME."
+                        "Choose a list with --set read.labels=NAME."
                     )
                 else:
                     given[at].add(label)
@@ -147,6 +147,6 @@ def _overrules(
         at = differing[0]
         listing.doubts.append(
             f"In {source}, {finder.keys[at]} is {labels[at]} by its folder and {some(given[at])} by a list. "
-            f"Choose with --set data.labels=folders or --set data.labels={posixpath.basename(sheet.name)}."
+            f"Choose with --set read.labels=folders or --set read.labels={posixpath.basename(sheet.name)}."
         )
     return True

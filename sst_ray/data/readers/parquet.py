@@ -111,7 +111,7 @@ def _image_column(name: str, schema: pa.Schema, options: ReadOptions) -> str | N
         return next(iter(paths.values()), None)
     if usual := image_columns(list(paths), options):
         return str(paths[usual[0]])
-    raise InputError(f"{name} may have images in {some(paths)}. Choose with --set data.image_column=NAME.")
+    raise InputError(f"{name} may have images in {some(paths)}. Choose with --set read.image_column=NAME.")
 
 
 def _labels(name: str, parquet: pq.ParquetFile, options: ReadOptions, contents: Contents) -> list[str | None] | None:
@@ -126,7 +126,7 @@ def _labels(name: str, parquet: pq.ParquetFile, options: ReadOptions, contents: 
     if pa.types.is_nested(schema.field(columns[0]).type):
         contents.doubts.append(
             f"The column {columns[0]} of {name} is not one class for each image. "
-            "Choose another with --set data.label_column=NAME."
+            "Choose another with --set read.label_column=NAME."
         )
         return None
     column = parquet.read([columns[0]], use_threads=False).column(0)

@@ -143,7 +143,7 @@ def _from_ticks(name: str, columns: dict[str, list[str]], data: list[Line]) -> l
     if odd > max(1, len(ticked) // 10):
         raise InputError(
             f"In {name}, {odd} of {len(ticked)} lines mark none or several of {some(columns)}, and an image has one "
-            "class. Mend them, or learn one column with --set data.label_column=NAME."
+            "class. Mend them, or learn one column with --set read.label_column=NAME."
         )
     return [own[0] if len(own) == 1 else None for own in ticked]
 
@@ -171,7 +171,7 @@ def _tidy(name: str, labels: Sequence[str | None], options: ReadOptions) -> list
         if (other := seen.setdefault(tidy.casefold(), tidy)) != tidy and options.label_case is None:
             raise InputError(
                 f"{name} has the labels {other} and {tidy}, which differ only in letter case. "
-                "Join them with --set data.label_case=lower, or keep both with --set data.label_case=keep."
+                "Join them with --set read.label_case=lower, or keep both with --set read.label_case=keep."
             )
     return [spelling.get(label) if label else None for label in labels]
 

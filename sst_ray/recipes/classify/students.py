@@ -5,19 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import torch
 
 from sst_ray.config.schedule import Augment, Schedule
 from sst_ray.models.origins import Origin
-from sst_ray.recipes.board import Board, Candidate, Scored
-from sst_ray.recipes.measure import inference_rate
-from sst_ray.recipes.run import Run
+from sst_ray.recipes.board import Board, Candidate
+from sst_ray.recipes.classify.run import Run, a_fifth
+from sst_ray.recipes.measure import STEP_COST, inference_rate
 from sst_ray.stages.fit import Fit
 from sst_ray.stages.predict import Predict
-from sst_ray.tasks.targets import class_numbers
-from sst_ray.teaching.linear import folds
+from sst_ray.tasks.scored import Scored
 
-STEP_COST = 3.5  # a training step, in forward passes
 _ENOUGH_IMAGES = 30_000  # the input shrinks until a student can see this many
 
 
@@ -84,7 +81,7 @@ class Student:
         inputs = self.run.inputs
         if inputs.val is not None:
             return inputs.labeled, inputs.val, None
-        held = folds(torch.from_numpy(class_numbers(inputs.labeled, inputs.classes)), 5)[-1].numpy()
+        held = a_fifth(inputs.labeled, inputs.classes)
         return inputs.labeled.filter(~held), inputs.labeled.filter(held), np.flatnonzero(held)
 
     def on_labels(self, name: str, seconds: float) -> Lesson:

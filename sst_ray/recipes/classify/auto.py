@@ -13,17 +13,21 @@ import numpy as np
 
 from sst_ray.data.slices import shuffled
 from sst_ray.models.origins import Origin
-from sst_ray.recipes import advice
-from sst_ray.recipes.board import Board, Candidate, Scored
-from sst_ray.recipes.measure import inference_rate
+from sst_ray.recipes.board import Board, Candidate
+from sst_ray.recipes.classify import advice
+from sst_ray.recipes.classify.refit import Refit, refit, refit_seconds
+from sst_ray.recipes.classify.run import Run
+from sst_ray.recipes.classify.students import Student, run_lessons
+from sst_ray.recipes.classify.symmetry import safe_augment
+from sst_ray.recipes.classify.teacher import Probed, Trunk, labels_only_teacher, other_architecture
+from sst_ray.recipes.measure import STEP_COST, inference_rate
 from sst_ray.recipes.plan import Phase
-from sst_ray.recipes.refit import Refit, refit, refit_seconds
-from sst_ray.recipes.run import CLOSING_SECONDS, Run
-from sst_ray.recipes.students import STEP_COST, Student, run_lessons
-from sst_ray.recipes.symmetry import safe_augment
-from sst_ray.recipes.teacher import Probed, Trunk, labels_only_teacher, other_architecture
-from sst_ray.stages.predict import Outputs, Predict
+from sst_ray.recipes.run import CLOSING_SECONDS
+from sst_ray.recipes.self_training import NOTHING_HELPED
+from sst_ray.stages.predict import Predict
+from sst_ray.stages.predictor import Outputs
 from sst_ray.tasks.metrics import best_temperature, tempered
+from sst_ray.tasks.scored import Scored
 
 _MOST_SLICE = 1_000_000  # each image's embedding is stored, at about 9 kB
 _INT8_SPEEDUP = 2.5  # at most; labelling stops at its deadline if it is less
@@ -205,4 +209,4 @@ class _Auto:
         if stream and (unused := stream.seen - stream.related):
             run.note(f"{unused:,} of {stream.seen:,} stream images look unrelated, and were not used.")
         if self.board.roles["final"] in (self.baseline, self.own):
-            run.note(advice.NOTHING_HELPED)
+            run.note(NOTHING_HELPED)

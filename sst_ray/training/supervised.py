@@ -1,39 +1,28 @@
 """What a classifier is trained to do. Each loss is a mean over all workers' images."""
 
 import numpy as np
-import pyarrow as pa
 import torch
 import torch.nn.functional as F
-from torch import nn
 
 from sst_ray import distributed
-from sst_ray.config.schedule import Augment, Schedule
+from sst_ray.config.schedule import Augment
 from sst_ray.data.feed import Batch
-from sst_ray.models.classifier import Classifier
 from sst_ray.tasks.targets import top_arrays
-from sst_ray.training.augment import RANDOMS_PER_IMAGE, augment
+from sst_ray.training.objective import OnSquares, Setup
 
 
-class Supervised(nn.Module):
+class Supervised(OnSquares):
     """Cross-entropy against each table's targets: true labels, or hard or soft pseudo-labels."""
 
-    def __init__(self, model: Classifier, tables: list[pa.Table], sizes: list[int], schedule: Schedule) -> None:
-        super().__init__()
-        self.model, self.sizes, self.schedule = model, sizes, schedule
-        self.targets = [top_arrays(table) for table in tables]
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.targets = [top_arrays(table) for table in setup.tables]
 
     def forward(self, batches: list[Batch], random: np.random.Generator) -> torch.Tensor:
         parts = range(len(batches))
         inputs = torch.cat([self._view(batches, part, random, self.schedule.augment) for part in parts])
         losses = self._losses(self.model(inputs), torch.cat([self._targets(batches, part) for part in parts]))
         return losses.sum() * distributed.world() / sum(self.sizes)
-
-    def _view(self, batches: list[Batch], part: int, random: np.random.Generator, settings: Augment) -> torch.Tensor:
-        # Drawn for the whole batch, so that an image's view does not depend on the number of workers.
-        randoms = random.random((self.sizes[part], RANDOMS_PER_IMAGE))[distributed.share(self.sizes[part])]
-        pixels = self._on_device(batches[part].pixels)
-        with torch.autocast(pixels.device.type, enabled=False):
-            return self.model.normalise(augment(pixels, randoms, self.model.description.size, settings))
 
     def _targets(self, batches: list[Batch], part: int) -> torch.Tensor:
         batch, (classes, scores) = batches[part], self.targets[part]
@@ -42,10 +31,6 @@ class Supervised(nn.Module):
         dense /= dense.sum(1, keepdims=True)
         dense += self.schedule.smoothing * (1 / dense.shape[1] - dense)
         return self._on_device(dense * batch.readable[:, None])
-
-    def _on_device(self, array: np.ndarray) -> torch.Tensor:
-        tensor, device = torch.from_numpy(array), self.model.head.weight.device
-        return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
     @staticmethod
     def _losses(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
@@ -85,9 +70,10 @@ class AdaptiveMatch(FixMatch):
     class_shares: torch.Tensor
     threshold: torch.Tensor
 
-    def __init__(self, model: Classifier, tables: list[pa.Table], sizes: list[int], schedule: Schedule) -> None:
-        super().__init__(model, tables, sizes, schedule)
-        self.register_buffer("class_shares", torch.full([model.head.out_features], 1 / model.head.out_features))
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        classes = self.model.head.out_features
+        self.register_buffer("class_shares", torch.full([classes], 1 / classes))
         self.register_buffer("threshold", torch.tensor(0.7))
 
     def _augments(self) -> tuple[Augment, Augment]:
@@ -99,6 +85,3 @@ class AdaptiveMatch(FixMatch):
         confidence, guess = F.normalize(scores / self.class_shares.clamp(min=1e-6) ** 2, p=1, dim=1).max(1)
         self.threshold.lerp_(distributed.total(confidence.sum()) / self.sizes[0], 0.02)
         return guess, confidence >= self.threshold.clamp(max=self.THRESHOLD)
-
-
-OBJECTIVES = {"supervised": Supervised, "fixmatch": FixMatch, "adaptive_match": AdaptiveMatch}

@@ -4,14 +4,13 @@ import numpy as np
 import pyarrow as pa
 
 from sst_ray import storage
-from sst_ray.recipes.board import Scored
-from sst_ray.recipes.run import Run
+from sst_ray.recipes.classify.run import Run
 from sst_ray.reporting.tables import csv_bytes
 from sst_ray.tasks.metrics import best_temperature, tempered
+from sst_ray.tasks.scored import Scored
 from sst_ray.tasks.targets import matrix
 
 MOST_LISTED = 100
-NOTHING_HELPED = "Nothing learned from the stream did better, so the model is the one trained on the labels alone."
 
 
 def write_least_sure(run: Run, labels: pa.Table) -> None:

@@ -12,12 +12,16 @@ import torch
 
 from sst_ray import storage
 from sst_ray.models.origins import Origin
-from sst_ray.models.store import load_model, save_model, tensors_to_bytes
-from sst_ray.recipes.board import Candidate, Scored, in_order_of
+from sst_ray.models.store import load_model, model_folder, save_model, tensors_to_bytes
+from sst_ray.recipes.board import Candidate
+from sst_ray.recipes.classify.run import Run
+from sst_ray.recipes.labelling import in_order_of
 from sst_ray.recipes.measure import inference_rate
-from sst_ray.recipes.run import CLOSING_SECONDS, Run
-from sst_ray.stages.predict import Outputs, Predict
-from sst_ray.stages.stage import Record, model_folder
+from sst_ray.recipes.run import CLOSING_SECONDS
+from sst_ray.stages.predict import Predict
+from sst_ray.stages.predictor import Outputs
+from sst_ray.stages.stage import Record
+from sst_ray.tasks.scored import Scored
 from sst_ray.tasks.targets import class_numbers, matrix
 from sst_ray.teaching.linear import Head
 from sst_ray.teaching.probe import fit_probes

@@ -3,15 +3,17 @@
 import pyarrow as pa
 
 from sst_ray.models.origins import Origin
-from sst_ray.recipes import advice
 from sst_ray.recipes.board import Board
+from sst_ray.recipes.classify import advice
+from sst_ray.recipes.classify.run import Run
+from sst_ray.recipes.classify.students import Student, run_lessons
+from sst_ray.recipes.classify.symmetry import safe_augment
 from sst_ray.recipes.labelling import pseudo_labels
 from sst_ray.recipes.measure import inference_rate
 from sst_ray.recipes.plan import Phase
-from sst_ray.recipes.run import CLOSING_SECONDS, Run
-from sst_ray.recipes.students import Student, run_lessons
-from sst_ray.recipes.symmetry import safe_augment
-from sst_ray.stages.predict import Outputs
+from sst_ray.recipes.run import CLOSING_SECONDS
+from sst_ray.recipes.self_training import NOTHING_HELPED
+from sst_ray.stages.predictor import Outputs
 
 _BASELINE_SHARE = 0.2
 _LABEL_SHARE = 0.08
@@ -58,4 +60,4 @@ def self_train(run: Run, phases: list[Phase]) -> None:
     if best.check and run.inputs.val is None:
         advice.write_doubtful_labels(run, best.check)
     if best is baseline:
-        run.note(advice.NOTHING_HELPED)
+        run.note(NOTHING_HELPED)

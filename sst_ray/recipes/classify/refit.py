@@ -11,13 +11,13 @@ import torch.nn.functional as F
 
 from sst_ray import storage
 from sst_ray.data.rows import SCHEMA, fingerprint
-from sst_ray.recipes.advice import MOST_LISTED
-from sst_ray.recipes.board import Scored
+from sst_ray.recipes.classify.advice import MOST_LISTED
+from sst_ray.recipes.classify.teacher import Probed, embeddings_of, true_classes
 from sst_ray.recipes.labelling import SOFT_TOP, usable_parts
-from sst_ray.recipes.teacher import Probed, embeddings_of, true_classes
 from sst_ray.stages.predict import Predict
 from sst_ray.stages.stage import Record
 from sst_ray.tasks.metrics import best_temperature
+from sst_ray.tasks.scored import Scored
 from sst_ray.tasks.targets import with_scores
 from sst_ray.teaching.linear import Head, Space, folds
 from sst_ray.teaching.probe import FOLDS, tap_choices

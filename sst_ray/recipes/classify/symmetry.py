@@ -6,9 +6,9 @@ import torch
 from sst_ray.config.schedule import Augment
 from sst_ray.data.load import load
 from sst_ray.data.lookalikes import signatures
-from sst_ray.recipes.run import Run
-from sst_ray.recipes.teacher import Trunk, true_classes
-from sst_ray.stages.predict import VIEWS, Outputs, View
+from sst_ray.recipes.classify.run import Run
+from sst_ray.recipes.classify.teacher import Trunk, true_classes
+from sst_ray.stages.predictor import VIEWS, Outputs, View
 from sst_ray.teaching.probe import accuracy_kept
 
 _SAMPLE = 200

@@ -1,0 +1,68 @@
+"""`train` and `continual`: from images to a run folder with a model."""
+
+import os
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from sst_ray import storage
+from sst_ray.config.resolve import SETTINGS_OF, Assignments, gather
+from sst_ray.errors import InputError
+
+Path = str | os.PathLike[str]
+
+
+def train(
+    *,
+    config: Path | None = None,
+    set: Assignments = (),
+    dry_run: bool = False,
+    started: float | None = None,
+    **flags: Any,
+) -> dict[str, Any]:
+    """Runs or resumes Streaming Self-Training and returns the summary. Keywords are the flags of `sst-ray train`.
+
+    `started` is the `time.time()` from which the budget counts; by default, now.
+    """
+    return _run("train", gather(flags, config, set), dry_run, started or time.time())
+
+
+def continual(
+    *,
+    config: Path | None = None,
+    set: Assignments = (),
+    dry_run: bool = False,
+    started: float | None = None,
+    **flags: Any,
+) -> dict[str, Any]:
+    """Runs, resumes or extends continual self-supervised learning. Keywords are the flags of `sst-ray continual`."""
+    return _run("continual", gather(flags, config, set), dry_run, started or time.time())
+
+
+def _run(command: str, given: dict[str, Any], dry_run: bool, started: float) -> dict[str, Any]:
+    # The recipes are imported late, so that a slip in the settings is reported before torch has loaded.
+    settings = SETTINGS_OF[command](given)
+    if dry_run:
+        from sst_ray.recipes.estimates import estimate
+
+        return estimate(settings)
+    check_out(settings.out, command, settings.sources)
+    from sst_ray.recipes.session import carry_out
+
+    return carry_out(settings, started)
+
+
+def check_out(out: str, command: str, sources: Iterable[str]) -> None:
+    for source in sources:
+        if f"{out}/".startswith(f"{source}/"):
+            raise InputError(f"--out {out} is inside the source {source}, and would be read as data. Put it elsewhere.")
+    try:
+        names = storage.names_in(out)
+        present = {"model", "summary.json", "config.yaml", "report.html"}.intersection(names)
+        if present and not {"streams", "index", "trials"}.intersection(names):
+            raise InputError(f"--out {out} is not a run, and its {min(present)} would be replaced. Name a new folder.")
+        earlier = (storage.read_json(f"{out}/summary.json") or {}).get("command", command)
+    except OSError as error:
+        raise InputError(f"--out {out} cannot be used: {error}. Name a folder that you can write to.") from error
+    if earlier != command:
+        raise InputError(f"--out {out} holds a `{earlier}` run, whose model would be replaced. Name a new folder.")

@@ -1,0 +1,1 @@
+"""Labels for every pixel: masks and surface normals."""

@@ -1,0 +1,121 @@
+"""How a data set stores its masks or normals, to read them and to write predictions in the same way."""
+
+import io
+from typing import Literal, NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps
+from pydantic import BaseModel, ConfigDict
+
+from sst_ray.data.decode import decoder_errors, open_image
+from sst_ray.data.options import ReadOptions
+from sst_ray.errors import UnreadableImage
+
+IGNORED = 255  # in arrays of class numbers
+GREY = 0x010101  # colours are held as 0xRRGGBB
+Kind = Literal["grey", "palette", "colour", "normals"]
+
+
+class Mask(NamedTuple):
+    stored: np.ndarray  # palette indices, grey levels or colours
+    kind: Kind
+    palette: np.ndarray | None = None  # the colour of each index
+
+    def values(self, kind: Kind) -> np.ndarray:
+        """As a file of another kind would hold them. Files of one set are often saved in different ways."""
+        if kind == self.kind or (kind, self.kind) == ("palette", "grey"):
+            return self.stored
+        if self.palette is not None:
+            colours = self.palette[self.stored]
+        else:
+            colours = self.stored * GREY if self.kind == "grey" else self.stored
+        return colours if kind == "colour" else np.where(colours % GREY == 0, colours // GREY, colours)
+
+
+class Encoding(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    kind: Kind
+    values: tuple[int, ...] = ()  # what stands for each class
+    ignored: tuple[int, ...] = ()
+    palette: tuple[int, ...] = ()
+    blurred: bool = False  # black and white, with soft edges or JPEG noise
+
+    @property
+    def channels(self) -> int:
+        return 3 if self.kind == "normals" else 1
+
+    def name_of(self, value: int) -> str:
+        return f"#{value:06x}" if self.kind == "colour" else str(value)
+
+    def read(self, content: bytes, options: ReadOptions) -> np.ndarray:
+        """uint8 class numbers (height, width), or float unit normals (height, width, 3) that are 0 where invalid."""
+        if self.kind == "normals":
+            return read_normals(content, options)
+        found = read_mask(content, options).values(self.kind)
+        if self.blurred:
+            return (found > 127).astype(np.uint8)
+        known = np.array([*self.values, *self.ignored])
+        order = np.argsort(known)
+        places = order[np.searchsorted(known[order], found).clip(max=len(known) - 1)]
+        if len(strange := found[known[places] != found]):
+            raise UnreadableImage(f"it has the value {self.name_of(int(strange[0]))}, which is not one of the classes")
+        return np.where(places < len(self.values), places, IGNORED).astype(np.uint8)
+
+    def picture(self, labels: np.ndarray) -> Image.Image:
+        """The image of class numbers, or of normals that are already 8-bit."""
+        if self.kind == "normals":
+            return Image.fromarray(labels)
+        values = np.array(self.values)
+        if self.kind == "colour":
+            return Image.fromarray(_channels(values)[labels])
+        image = Image.fromarray(values.astype(np.uint8 if values.max() < 256 else np.uint16)[labels])
+        if self.kind == "palette":
+            image.putpalette(_channels(np.array(self.palette)).tobytes())
+        return image
+
+
+def read_mask(content: bytes, options: ReadOptions) -> Mask:
+    with decoder_errors(options):
+        image = ImageOps.exif_transpose(open_image(content, options))
+        if image.mode in ("P", "PA"):
+            colours = _packed(np.array(image.getpalette()).reshape(-1, 3))
+            palette = np.pad(colours, (0, 256 - len(colours)))
+            return Mask(np.asarray(image.getchannel(0), np.int32), "palette", palette)
+        if image.mode.startswith(("I", "F")):
+            return Mask(np.asarray(image).round().astype(np.int32), "grey")
+        if image.mode in ("1", "L", "LA"):
+            return Mask(np.asarray(image.convert("L"), np.int32), "grey")
+        return Mask(_packed(np.asarray(image.convert("RGB"))), "colour")
+
+
+def read_normals(content: bytes, options: ReadOptions) -> np.ndarray:
+    with decoder_errors(options):
+        if content.startswith(b"\x93NUMPY"):
+            stored = np.load(io.BytesIO(content), allow_pickle=False)
+            if stored.ndim != 3 or 3 not in (stored.shape[0], stored.shape[2]):
+                raise UnreadableImage(f"its shape is {stored.shape}, and normals are (height, width, 3)")
+            stored = stored if stored.shape[2] == 3 else np.moveaxis(stored, 0, 2)
+        else:
+            stored = np.asarray(ImageOps.exif_transpose(open_image(content, options)).convert("RGB"))
+    if stored.dtype.kind == "u":
+        vectors = stored.astype(np.float32) * (2 / np.iinfo(stored.dtype).max) - 1
+        lengths = np.linalg.norm(vectors, axis=2, keepdims=True)
+        valid = abs(lengths - 1) < 0.5  # black and mid-grey both mark holes
+    else:
+        vectors = np.nan_to_num(stored.astype(np.float32), posinf=0, neginf=0)
+        lengths = np.linalg.norm(vectors, axis=2, keepdims=True)
+        valid = np.isfinite(stored).all(2, keepdims=True) & (lengths > 1e-6)
+    return np.divide(vectors, lengths, out=np.zeros_like(vectors), where=valid)
+
+
+def normals_as_bytes(normals: np.ndarray) -> np.ndarray:
+    return ((normals + 1) * 127.5 * normals.any(-1, keepdims=True)).round().astype(np.uint8)
+
+
+def _packed(channels: np.ndarray) -> np.ndarray:
+    return channels.astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32)
+
+
+def _channels(colours: np.ndarray) -> np.ndarray:
+    return (colours[..., None] >> np.array([16, 8, 0]) & 255).astype(np.uint8)

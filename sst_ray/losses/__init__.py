@@ -1,0 +1,1 @@
+"""Self-supervised losses and regularizers, as pure functions of embeddings."""

@@ -1,0 +1,124 @@
+"""Networks that give outputs for any points of an image: a light pyramid on a timm backbone, and PixelNet."""
+
+import torch
+import torch.nn.functional as F
+from timm.models import VGG, VisionTransformer
+from torch import nn
+
+from sst_ray.errors import InputError
+from sst_ray.models.description import Description
+from sst_ray.models.network import Network
+
+_WIDTH = 64
+_DETAIL_WIDTH = 32
+_HYPERCOLUMN_WIDTH = 4096
+_FC6_MARGIN = 3  # of its 7 by 7 filter, so that its map covers the image
+
+
+class Dense(Network):
+    points = 4096  # that a training step samples from each image
+
+    @property
+    def output_count(self) -> int:
+        return len(self.description.classes) or 3
+
+    def maps(self, images: torch.Tensor) -> list[torch.Tensor]:
+        """Feature maps of images with values from 0 to 255, of any shape, at the scale that they are read at."""
+        raise NotImplementedError
+
+    def at(self, maps: list[torch.Tensor], points: torch.Tensor) -> torch.Tensor:
+        """(images, points, outputs) for points (images, points, 2) given as x and y from -1 to 1."""
+        with torch.autocast(points.device.type, enabled=False):
+            sampled = [F.grid_sample(part.float(), points[:, None], "bilinear", "border", False) for part in maps]
+        return torch.cat(sampled, 1)[:, :, 0].transpose(1, 2)
+
+    def _input(self, images: torch.Tensor, multiple: int) -> torch.Tensor:
+        """Sides are multiples of the stride, so that every map covers exactly the image."""
+        scale = self.description.size / self.description.read_size
+        shape = [multiple * max(1, round(side * scale / multiple)) for side in images.shape[2:]]
+        images = F.interpolate((images - self.mean) / self.std, shape, mode="bilinear")
+        return images.to(next(self.backbone.parameters()).dtype, memory_format=torch.channels_last)
+
+
+class Pyramid(Dense):
+    """Each level is brought to one width, and added to the next finer (Lin et al. 2017)."""
+
+    def __init__(self, description: Description, backbone: nn.Module) -> None:
+        super().__init__(description, backbone)
+        if not hasattr(backbone, "forward_intermediates"):
+            raise InputError(f"{description.architecture} gives no feature maps. Name another --model for pixel tasks.")
+        self.is_transformer = isinstance(backbone, VisionTransformer)
+        self.multiple = backbone.patch_embed.patch_size[0] if isinstance(backbone, VisionTransformer) else 16
+        with torch.no_grad():
+            self.eval()
+            widths = [level.shape[1] for level in self.levels(torch.zeros(1, 3, *[description.read_size] * 2))]
+        # A transformer's tokens are too coarse for edges, so two small convolutions look at the pixels.
+        self.details = nn.ModuleList(
+            [_block(3, _DETAIL_WIDTH // 2, 3, 2), _block(_DETAIL_WIDTH // 2, _DETAIL_WIDTH, 3, 2)] * self.is_transformer
+        )
+        widths = [_DETAIL_WIDTH, *widths] if self.is_transformer else widths
+        self.across = nn.ModuleList(_block(width, _WIDTH * (1 + (at > 0)), 1) for at, width in enumerate(widths))
+        self.merge = nn.ModuleList(
+            _block(2 * _WIDTH, 2 * _WIDTH if at > 1 else _WIDTH, 3 if at > 1 or self.is_transformer else 1)
+            for at in range(1, len(widths))
+        )
+        self.head = nn.Sequential(_block(_WIDTH, _WIDTH, 3), nn.Conv2d(_WIDTH, self.output_count, 1))
+
+    def levels(self, images: torch.Tensor) -> list[torch.Tensor]:
+        """The backbone's maps, finest first."""
+        inputs, backbone = self._input(images, self.multiple), self.backbone
+        if isinstance(backbone, VisionTransformer):
+            depth = len(backbone.blocks)
+            taps = sorted({(depth * quarter - 1) // 4 for quarter in (2, 3, 4)})
+            return [torch.cat(backbone.forward_intermediates(inputs, taps, norm=True, intermediates_only=True), 1)]  # type: ignore[arg-type]
+        return list(backbone.forward_intermediates(inputs, intermediates_only=True))[-4:]  # type: ignore[operator]
+
+    def maps(self, images: torch.Tensor) -> list[torch.Tensor]:
+        levels = self.levels(images)
+        if self.is_transformer:
+            detail = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+            for block in self.details:
+                detail = block(detail)
+            levels = [detail, *levels]
+        merged = self.across[-1](levels[-1])
+        for at in reversed(range(len(levels) - 1)):
+            finer = self.across[at](levels[at])
+            merged = finer + F.interpolate(self.merge[at](merged), finer.shape[2:], mode="bilinear")
+        return [self.head(merged)]
+
+
+class PixelNet(Dense):
+    """Bansal et al. 2017: three wide layers on the hypercolumn of a VGG's five blocks and its seventh layer."""
+
+    points = 2000
+
+    def __init__(self, description: Description, backbone: VGG) -> None:
+        super().__init__(description, backbone)
+        widths = [int(level["num_chs"]) for level in backbone.feature_info[:5]]  # type: ignore[call-overload]
+        self.norms = nn.ModuleList(nn.BatchNorm2d(backbone.head_hidden_size) for _ in range(2))
+        layers: list[nn.Module] = []
+        for width in (sum(widths) + backbone.head_hidden_size, _HYPERCOLUMN_WIDTH, _HYPERCOLUMN_WIDTH):
+            layers += [nn.Linear(width, _HYPERCOLUMN_WIDTH), nn.ReLU()]
+        self.head = nn.Sequential(*layers, nn.Linear(_HYPERCOLUMN_WIDTH, self.output_count))
+
+    def maps(self, images: torch.Tensor) -> list[torch.Tensor]:
+        assert isinstance(self.backbone, VGG)
+        values, found, top = self._input(images, 32), [], self.backbone.pre_logits
+        for layer in self.backbone.features:
+            if isinstance(layer, nn.MaxPool2d):
+                found.append(values)
+            values = layer(values)
+        values = self.norms[0](top.fc1(F.pad(values, [_FC6_MARGIN] * 4))).relu()
+        return [*found, self.norms[1](top.fc2(values)).relu()]
+
+    def at(self, maps: list[torch.Tensor], points: torch.Tensor) -> torch.Tensor:
+        return self.head(super().at(maps, points)).float()  # type: ignore[no-any-return]
+
+
+def dense_network(description: Description, backbone: nn.Module) -> Dense:
+    return PixelNet(description, backbone) if isinstance(backbone, VGG) else Pyramid(description, backbone)
+
+
+def _block(inputs: int, outputs: int, side: int, stride: int = 1) -> nn.Module:
+    convolution = nn.Conv2d(inputs, outputs, side, stride, side // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))

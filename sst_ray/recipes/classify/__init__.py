@@ -1,0 +1,1 @@
+"""Streaming Self-Training of classifiers."""

@@ -1,0 +1,70 @@
+"""A run that trains a classifier."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from sst_ray import storage
+from sst_ray.config.train import TrainSettings
+from sst_ray.data import shots
+from sst_ray.data.load import typical_side
+from sst_ray.data.options import Role
+from sst_ray.recipes.inputs import Sources, classes_of, refuse_unknown_classes
+from sst_ray.recipes.labelling import SOFT_TOP, in_order_of, pseudo_labels
+from sst_ray.recipes.self_training import SelfTraining, TrainInputs, read_sets
+from sst_ray.stages.predict import Predict
+from sst_ray.stages.predictor import Outputs
+from sst_ray.tasks import metrics
+from sst_ray.tasks.judged import Judged
+from sst_ray.tasks.scored import Scored
+from sst_ray.tasks.targets import class_numbers, dense_scores, with_hard_targets
+from sst_ray.teaching.linear import folds
+
+
+@dataclass
+class Run(SelfTraining):
+    scoring_outputs = Outputs(top=100)
+
+    def teach(self, name: str, teacher: str, rows: pa.Table, deadline: float | None) -> tuple[pa.Table, dict[str, Any]]:
+        outputs = Outputs(top=SOFT_TOP if self.settings.pseudo_labels == "soft" else 1, signature=True)
+        label = self.prediction(name, teacher, rows, outputs, may_stop=deadline is not None)
+        label.deadline = deadline or label.deadline
+        self.on_pool(label)
+        return pseudo_labels(self, label), {}
+
+    def judged(self, stage: Predict, rows: pa.Table) -> Scored:
+        table = in_order_of(rows, stage.result(["key", "top", "top_scores"]))
+        return Scored(dense_scores(table, len(self.inputs.classes)), class_numbers(rows, self.inputs.classes))
+
+    def illustrate(self, roles: dict[str, str], judged: Judged) -> None:
+        assert isinstance(judged, Scored)
+        pairs = metrics.confusions(judged.scores.argmax(1), judged.truth)
+        storage.write_json(f"{self.settings.out}/confusions.json", {"classes": self.inputs.classes, "pairs": pairs})
+
+
+def read_inputs(settings: TrainSettings, sources: Sources) -> TrainInputs:
+    def labelled(source: str, role: Role) -> pa.Table:
+        return sources.labelled(source, role, f"--{role}")
+
+    labeled = labelled(settings.labeled, "labeled")
+    if settings.shots:
+        labeled = shots.draw(labeled, settings.shots, settings.seed)[0]
+    classes_of(labeled, "--labeled")
+    sets = read_sets(sources, settings, labelled, labeled)
+    classes = classes_of(sets["labeled"], "--labeled")
+    for role in ("val", "test"):
+        if sets[role] is not None:
+            refuse_unknown_classes(sets[role], classes, f"--{role}")
+    labeled = sets.pop("labeled")
+    if settings.hold_out and sets["val"] is None:
+        held = a_fifth(labeled, classes)
+        labeled, sets["val"] = labeled.filter(~held), labeled.filter(held)
+    return TrainInputs(classes=classes, side=typical_side(labeled), labeled=with_hard_targets(labeled, classes), **sets)
+
+
+def a_fifth(rows: pa.Table, classes: list[str]) -> np.ndarray:
+    """Marks a fifth of each class."""
+    return folds(torch.from_numpy(class_numbers(rows, classes)), 5)[-1].numpy()

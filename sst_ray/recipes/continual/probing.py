@@ -1,0 +1,154 @@
+"""Scores a backbone with probes. Each labelled image goes through it once."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from sst_ray.data import shots
+from sst_ray.data.lookalikes import Lookalikes
+from sst_ray.data.rows import counts
+from sst_ray.errors import InputError
+from sst_ray.models.classifier import Classifier
+from sst_ray.models.store import load_model, model_folder, save_model
+from sst_ray.recipes.continual.inputs import ProbeSet, Run
+from sst_ray.recipes.inputs import copies
+from sst_ray.stages.predict import Predict
+from sst_ray.stages.predictor import Outputs
+from sst_ray.stages.stage import Record
+from sst_ray.tasks import metrics
+from sst_ray.tasks.scored import Scored
+from sst_ray.tasks.targets import class_numbers, matrix
+from sst_ray.teaching.evaluation import Examples, linear_probe, nearest_neighbours
+from sst_ray.teaching.linear import Head
+
+FEATURES = Outputs(top=0, signature=True, embedding=True)
+_LEAST_SHOTS = 5
+
+
+@dataclass
+class Probing:
+    run: Run
+    sets: dict[str, ProbeSet]  # the main probe's name is "probe"
+    task_classes: list[list[str]]  # empty unless each task has classes of its own
+
+    @property
+    def images(self) -> int:
+        return sum(len(rows) for probe in self.sets.values() for rows in probe.parts.values())
+
+    def within(self, images: int) -> "Probing":
+        """With fewer images of each class, where that many are all that the budget allows."""
+        parts = {(name, part): rows for name, probe in self.sets.items() for part, rows in probe.parts.items()}
+        sizes = {place: np.array(list(counts(rows["label"]).values())) for place, rows in parts.items()}
+        most = {place: int(each.max()) for place, each in sizes.items()}
+
+        def kept(place: tuple[str, str]) -> int:
+            return int(sizes[place].clip(max=most[place]).sum())
+
+        while sum(map(kept, parts)) > images and (
+            large := [place for place in parts if most[place] >= 2 * _LEAST_SHOTS]
+        ):
+            most[max(large, key=kept)] //= 2
+        sets = dict(self.sets)
+        for (name, part), rows in parts.items():
+            if kept((name, part)) < len(rows):
+                sets[name] = replace(sets[name], **{part: shots.draw(rows, most[name, part], 0)[0]})
+                self.run.note(
+                    f"To fit the budget, {name} uses {kept((name, part)):,} of its {len(rows):,} {part} images."
+                )
+        return replace(self, sets=sets)
+
+    def embeddings(self, name: str, model: str) -> dict[str, dict[str, Predict]]:
+        return {
+            title: {
+                part: self.run.prediction(f"{name}/embed-{title}-{part}", model, rows, FEATURES)
+                for part, rows in probe.parts.items()
+            }
+            for title, probe in self.sets.items()
+        }
+
+    def scores(self, name: str, model: str) -> dict[str, Record]:
+        """By probe set. The main one's has the `key` of the backbone with the probe as its head."""
+        stages, found = self.embeddings(name, model), {}
+        self.run.on_workers(*(stage for parts in stages.values() for stage in parts.values()))
+        for title, parts in stages.items():
+            tasks = self.task_classes if title == "probe" else []
+            identity = ["probe", [stage.key for stage in parts.values()], tasks, self.run.settings.probe_lr, title]
+            stage = self.run.here(f"{name}/{title}", identity, partial(self._probe, title, model, parts, tasks))
+            found[title] = {**(stage.record() or {}), "key": stage.key}
+        return found
+
+    def _probe(self, title: str, model: str, stages: dict[str, Predict], tasks: list[list[str]], folder: str) -> Record:
+        classes, rate = self.sets[title].classes, self.run.settings.probe_lr
+        tables = {part: stage.result(["key", "label", "embedding", "signature"]) for part, stage in stages.items()}
+        train, val, test = examples(tables, classes)
+        head, record = score_features(train, val, test, len(classes), rate)
+        judged = test or val
+        record["tasks"] = [
+            _task_accuracy(train, val, judged, [classes.index(name) for name in names], rate) for names in tasks
+        ]
+        if title == "probe":
+            old = load_model(model_folder(self.run.store, model))
+            headed = Classifier(old.description.model_copy(update={"classes": classes}), old.backbone)
+            headed.head.load_state_dict({"weight": head.weight.T, "bias": head.bias})
+            save_model(headed, f"{folder}/model")
+        return {"images": sum(map(len, tables.values())), **record}
+
+
+def examples(tables: dict[str, pa.Table], classes: list[str]) -> tuple[Examples, Examples, Examples | None]:
+    """Training, validation and test features. Copies of the others are left out of the first."""
+    reserved = {part: Lookalikes(matrix(table, "signature")) for part, table in tables.items() if part != "train"}
+    copied = copies(matrix(tables["train"], "signature"), reserved)
+    if len(copied) > len(tables["train"]) / 2:
+        raise InputError(
+            "Most of the probe's training images are also among those that score it. Give separate images."
+        )
+    found = {
+        part: Examples(
+            torch.from_numpy(matrix(table, "embedding")).nan_to_num(), torch.from_numpy(class_numbers(table, classes))
+        )
+        for part, table in tables.items()
+    }
+    train = found["train"].where(torch.from_numpy(~np.isin(np.arange(len(tables["train"])), list(copied))))
+    train, val = (train, found["val"]) if "val" in found else train.split()
+    return train, val, found.get("test")
+
+
+def score_features(
+    train: Examples, val: Examples, test: Examples | None, classes: int, rate: float
+) -> tuple[Head, dict[str, Any]]:
+    head = linear_probe(train, val, classes, rate)
+    check, scored = (
+        Scored(head(part.features.float()).softmax(1).numpy(), part.labels.numpy()) for part in (val, test or val)
+    )
+    judged, temperature = test or val, check.best_temperature()
+    near = float((nearest_neighbours(train, judged.features, classes) == judged.labels).float().mean())
+    return head, {
+        "metrics": {**scored.figures(temperature), "knn_accuracy": near},
+        "check": check.value,
+        "check_error": check.error,
+        "temperature": temperature,
+        "right": np.packbits(scored.right).tobytes().hex(),
+        "confusions": metrics.confusions(scored.scores.argmax(1), scored.truth),
+    }
+
+
+def rights(record: Record) -> np.ndarray:
+    """Which of the judged images a probe got right."""
+    return np.unpackbits(np.frombuffer(bytes.fromhex(record["right"]), np.uint8), count=record["metrics"]["images"]) > 0
+
+
+def _task_accuracy(train: Examples, val: Examples, judged: Examples, classes: list[int], rate: float) -> float | None:
+    """Of a probe that is told the task, and so chooses among its classes alone."""
+    numbers = torch.full([1 + max(*classes, *(int(part.labels.max()) for part in (train, val, judged)))], -1)
+    numbers[classes] = torch.arange(len(classes))
+    train, val, judged = (
+        Examples(part.features, numbers[part.labels]).where(numbers[part.labels] >= 0) for part in (train, val, judged)
+    )
+    if not (len(train.labels) and len(judged.labels)):
+        return None
+    head = linear_probe(train, val if len(val.labels) else train, len(classes), rate)
+    return float((head(judged.features.float()).argmax(1) == judged.labels).float().mean())

@@ -1,0 +1,1 @@
+"""Streaming Self-Training of networks that label every pixel."""

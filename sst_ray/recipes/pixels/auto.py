@@ -1,0 +1,122 @@
+"""`auto` for pixel tasks: a baseline on the labels, then a student that goes on from it with the stream.
+
+The teacher is the student's own running average. It labels a plain crop, and the student must agree on a changed one.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from sst_ray.config.schedule import Augment, Schedule
+from sst_ray.models.origins import Origin
+from sst_ray.recipes.board import Board, Candidate
+from sst_ray.recipes.measure import STEP_COST, inference_rate
+from sst_ray.recipes.pixels.run import Run, hold_out
+from sst_ray.recipes.plan import Phase
+from sst_ray.recipes.run import CLOSING_SECONDS
+from sst_ray.recipes.self_training import NOTHING_HELPED
+
+BASELINE_SHARE = 0.25
+MOST_EPOCHS = 400
+_LAST_SHARE = 0.2  # of each model's training, in which the labels that checked it join in
+_ENOUGH_IMAGES = 10_000  # the input shrinks until the budget shows this many
+_LEAST_SIZE = 128
+
+
+def self_train(run: Run, phases: list[Phase]) -> None:
+    settings, inputs, board = run.settings, run.inputs, Board(run)
+    origin = Origin.of(settings.model, settings.init)
+    start = _sized(run, origin)
+    train, check = (inputs.labeled, inputs.val) if inputs.val is not None else hold_out(inputs.labeled, 10)
+    scoring = 4 + 1.5 * sum(len(rows) for rows in (check, inputs.test) if rows is not None) / inference_rate(run, start)
+    school = _School(run, board, origin, train, check, CLOSING_SECONDS + scoring)
+
+    def seconds_for_baseline() -> float:
+        fixed = run.runtime.train_start_seconds + 2 * scoring + CLOSING_SECONDS
+        run.require(fixed + 10)
+        return BASELINE_SHARE * (run.phase.left() - fixed)
+
+    baseline, checked = school.train("baseline", start, None, run.phase.decide("baseline", seconds_for_baseline))
+    board.publish(baseline=baseline, final=baseline)
+
+    best, streams = baseline, []
+    for number, phase in enumerate(phases, 1):
+        run.phase, name = phase, f"round-{number}"
+        images = phase.decide("images", lambda: max(64, int(run.phase.left() * inference_rate(run, start) / STEP_COST)))
+        share = min(1, images / sum(len(segment.rows) for segment in phase.segments))
+        for segment in phase.segments:
+            streams.append(
+                run.screened(f"{name}/screen", start, segment.rows.slice(0, max(1, round(share * len(segment.rows)))))
+            )
+        seconds = phase.decide(
+            "self-train", lambda: run.phase.left() - run.runtime.train_start_seconds - school.reserve
+        )
+        latest, checked = school.train(name, checked, pa.concat_tables(streams), seconds)
+        # So few labels are held out that a tie is likely, and then the model that saw more data is the better bet.
+        best = best if best.check and best.beats(latest, 0 if inputs.val is not None else 1) else latest
+        board.publish(final=best)
+    if best is baseline:
+        run.note(NOTHING_HELPED)
+
+
+def _sized(run: Run, origin: Origin) -> str:
+    def new(size: int | None) -> str:
+        return run.new_model(origin, run.inputs.describe(origin, size), run.settings.seed)
+
+    full = new(run.settings.size)
+    if run.settings.size:
+        return full
+    size = run.description(full).size
+
+    def choose() -> int:
+        affordable = run.phase.left() * inference_rate(run, full) / STEP_COST
+        return min(size, max(_LEAST_SIZE, 16 * round(size * (affordable / _ENOUGH_IMAGES) ** 0.5 / 16)))
+
+    return new(run.phase.decide("size", choose))
+
+
+@dataclass
+class _School:
+    run: Run
+    board: Board
+    origin: Origin
+    labels: pa.Table  # without those that check
+    check: pa.Table | None
+    reserve: float
+
+    def train(self, name: str, start: str, stream: pa.Table | None, seconds: float) -> tuple[Candidate, str]:
+        """The model, and the key of its state before it saw the labels that check it."""
+        run, inputs = self.run, self.run.inputs
+        held = len(self.labels) < len(inputs.labeled)
+        parts = [("fit", self.labels, 1 - held * _LAST_SHARE, 1.0), ("fit-all", inputs.labeled, _LAST_SHARE, 0.3)]
+        fits = []
+        for title, labels, share, pace in parts[: 1 + held]:
+            tables = [labels] if stream is None else [stream, labels]
+            schedule = self._schedule(len(tables), max(1, seconds * share), share, pace)
+            options = self._options(None if stream is None else start)
+            shares = [1 / len(tables)] * len(tables)
+            fits.append(
+                run.fit(
+                    f"{name}/{title}", start, tables, schedule, objective="pixelwise", options=options, shares=shares
+                )
+            )
+            start = fits[-1].key
+        fits[-1].deadline = run.deadline(self.reserve)
+        checking = self.board.scoring(f"{name}/validate", fits[0].key, self.check)
+        testing = self.board.scoring(f"{name}/evaluate", fits[-1].key, inputs.test)
+        run.on_workers(*fits, *checking, *testing)
+        scored = self.board.scored(checking, self.check), self.board.scored(testing, inputs.test)
+        return self.board.enter(Candidate(name, fits[-1].key, *scored)), fits[0].key
+
+    def _schedule(self, tables: int, seconds: float, share: float, pace: float) -> Schedule:
+        run = self.run
+        each = 16 if run.phase.decide("gpus", lambda: run.runtime.gpus) else 4
+        batch = tables * run.phase.decide("batch", lambda: each * run.runtime.workers)
+        augment = Augment(least_area=0.3, colour=0.4, hue=0.05, grey=0.1 * (tables - 1), colour_chance=0.8)
+        rate = pace * 1e-3 * (batch / 8) ** 0.5
+        return Schedule(epochs=MOST_EPOCHS * share, seconds=seconds, batch=batch, lr=rate, augment=augment)
+
+    def _options(self, teacher: str | None) -> dict[str, Any]:
+        backbone_rate = 1 if self.origin.init == "scratch" else 0.02 if self.origin.patch else 0.5
+        return {"backbone_rate": backbone_rate} | ({"teacher": teacher, "follow": 0.02, "mix": True} if teacher else {})

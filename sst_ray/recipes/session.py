@@ -1,0 +1,121 @@
+"""One command's work on a run folder: checks, the lock, the runtime, the recipe and the closing files."""
+
+import contextlib
+import posixpath
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from sst_ray import storage
+from sst_ray.config.continual import ContinualSettings
+from sst_ray.config.resolve import as_yaml
+from sst_ray.config.run import RunSettings
+from sst_ray.config.train import TrainSettings
+from sst_ray.errors import InputError
+from sst_ray.locks import lock_at
+from sst_ray.recipes import rounds
+from sst_ray.recipes.classify import auto, scratch
+from sst_ray.recipes.classify import run as classify
+from sst_ray.recipes.company import Company, Outdone
+from sst_ray.recipes.continual import inputs as continual_inputs
+from sst_ray.recipes.continual import tasks
+from sst_ray.recipes.inputs import Inputs, Sources
+from sst_ray.recipes.pixels import auto as pixel_auto
+from sst_ray.recipes.pixels import run as pixels
+from sst_ray.recipes.plan import plan_phases
+from sst_ray.recipes.run import BaseRun
+from sst_ray.reporting.meter import Meter
+from sst_ray.reporting.page import write_report
+from sst_ray.reporting.progress import Display
+from sst_ray.reporting.summary import Summary
+from sst_ray.reporting.words import duration
+from sst_ray.runtime.base import Runtime
+from sst_ray.runtime.start import open_runtime
+from sst_ray.tasks.scales import METRIC_OF_TASK
+
+_ENDINGS = {KeyboardInterrupt: "interrupted", Outdone: "stopped"}
+
+
+class Recipe(NamedTuple):
+    read_inputs: Callable[[Any, Sources], Inputs]
+    run: Callable[..., BaseRun]
+    carry_out: Callable[..., None]
+    metric: str = "accuracy"
+
+
+def recipe_for(settings: RunSettings) -> Recipe:
+    if isinstance(settings, ContinualSettings):
+        return Recipe(continual_inputs.read_inputs, continual_inputs.Run, tasks.learn_continually)
+    assert isinstance(settings, TrainSettings)
+    if settings.task != "classify":
+        carry_out = pixel_auto.self_train if settings.preset == "auto" else rounds.self_train
+        return Recipe(pixels.read_inputs, pixels.Run, carry_out, METRIC_OF_TASK[settings.task])
+    chosen = rounds if settings.preset != "auto" else scratch if settings.init == "scratch" else auto
+    return Recipe(classify.read_inputs, classify.Run, chosen.self_train)
+
+
+def carry_out(settings: RunSettings, started: float, company: Company | None = None) -> dict[str, Any]:
+    out, company, recipe = settings.out, company or Company(settings.out), recipe_for(settings)
+    display, sources = Display(company.quiet), Sources(settings, f"{company.home}/index")
+    with contextlib.ExitStack() as held:
+        with writing(out):
+            inputs = recipe.read_inputs(settings, sources)
+            held.enter_context(sole_use(out))
+            for segment in inputs.stream:
+                segment.freeze()
+        display.say(inputs.headline)
+        meter = Meter(settings.price, settings.node_prices)
+        facts = {"command": settings.command, "metric": recipe.metric, "home": posixpath.relpath(company.home, out)}
+        summary = Summary(out, started, meter, **facts, **({"baseline": None} if settings.command == "train" else {}))
+        summary.skip(sources.skipped)
+        phases = plan_phases(settings, inputs, started)
+        if phases[-1].budget and not settings.budget:
+            display.say(f"No budget was given, so the plan is for {duration(phases[-1].budget)}. Set one with --time.")
+
+        with contextlib.ExitStack() as resources:
+
+            def start_runtime() -> Runtime:
+                place = settings.inline, settings.address, settings.workers
+                runtime = resources.enter_context(open_runtime(*place, out, settings.label_actors_per_gpu))
+                meter.attach(runtime.workers, runtime.nodes)
+                resources.callback(meter.detach)
+                phases[-1].save()
+                storage.write_bytes(f"{out}/config.yaml", as_yaml(settings))
+                return runtime
+
+            run = recipe.run(settings, inputs, summary, display, start_runtime, phases[0], company)
+            for note in dict.fromkeys(sources.notes):
+                run.note(note)
+            try:
+                recipe.carry_out(run, phases)
+            except BaseException as error:
+                # A command that was refused at the door leaves a finished run as it was.
+                if "runtime" in vars(run) or not isinstance(error, InputError):
+                    summary.write(status=_ENDINGS.get(type(error), "failed"))
+                    write_report(out)
+                raise
+        storage.write_bytes(f"{out}/config.yaml", as_yaml(settings))
+        summary.write(status="done")
+        write_report(out)
+        return summary.write()  # again, to count the report's time
+
+
+@contextlib.contextmanager
+def writing(out: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"--out {out} cannot be written: {error}. Name a folder that you can write to.") from error
+
+
+@contextlib.contextmanager
+def sole_use(out: str) -> Iterator[None]:
+    lock = lock_at(f"{out}/lock")
+    while (taken := lock.take()) is None:
+        time.sleep(1)
+    if not taken:
+        raise InputError(f"Another command is working on --out {out}. Let it end, or name another folder.")
+    try:
+        yield
+    finally:
+        lock.release()

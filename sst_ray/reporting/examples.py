@@ -1,0 +1,52 @@
+"""A pixel task's image, truth and predictions side by side."""
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+
+from sst_ray.data.load import read_each
+from sst_ray.data.pixels.encoding import IGNORED, Encoding, normals_as_bytes
+from sst_ray.data.rows import targets_of
+from sst_ray.models.store import load_network
+from sst_ray.reporting.thumbnails import data_url
+from sst_ray.tasks.painter import Painter
+
+_COUNT = 5
+_LONG_SIDE = 256
+
+
+def side_by_side(rows: pa.Table, models: dict[str, str]) -> list[dict[str, str]]:
+    """Evenly spaced rows, so that they are not chosen for looking good. `models` are folders, by role."""
+    rows = rows.take(np.unique(np.linspace(0, len(rows) - 1, _COUNT).astype(int)))
+    examples: dict[int, dict[str, str]] = {}
+    for role, folder in models.items():
+        painter = Painter(load_network(folder))
+        truths = dict(read_each(targets_of(rows), painter.encoding.read, {}))
+        for at, photo in read_each(rows, painter.read, {}):
+            if at not in truths:
+                continue
+            width, height = (
+                max(1, side * _LONG_SIDE // max(photo.width, photo.height)) for side in (photo.width, photo.height)
+            )
+            truth = normals_as_bytes(truths[at]) if truths[at].ndim == 3 else truths[at]
+            pictures = {
+                "image": Image.fromarray(photo.pixels).resize((width, height)),
+                "truth": _coloured(truth, painter.encoding).resize((width, height), Image.Resampling.NEAREST),
+                role: _coloured(painter.labels(photo._replace(height=height, width=width)), painter.encoding),
+            }
+            examples.setdefault(at, {"key": rows["key"][at].as_py()}).update(
+                {name: data_url(p) for name, p in pictures.items()}
+            )
+    return list(examples.values())
+
+
+def _coloured(labels: np.ndarray, encoding: Encoding) -> Image.Image:
+    """Grey class numbers would all look black, so each gets a hue."""
+    if encoding.kind == "normals":
+        return Image.fromarray(labels)
+    numbers = np.arange(256)
+    colours = np.stack([(150 + numbers * 158) % 256, 200 - numbers % 2 * 70, 240 - numbers % 3 * 45], 1).astype(
+        np.uint8
+    )
+    colours[IGNORED] = 0
+    return Image.frombytes("HSV", labels.shape[::-1], colours[labels].tobytes()).convert("RGB")

@@ -1,0 +1,78 @@
+"""One model, loaded once, that turns pieces of a source into tables."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from sst_ray.data.load import Frame, Loaded
+from sst_ray.data.lookalikes import signatures
+from sst_ray.devices import Precision, keep_freed_memory
+from sst_ray.models.description import Description
+from sst_ray.models.engine import Engine
+from sst_ray.models.int8 import try_int8
+from sst_ray.models.store import load_model, load_network
+from sst_ray.stages import maps
+from sst_ray.tasks.painter import Painter
+from sst_ray.tasks.targets import matrix_column, with_columns, with_scores
+
+View = Literal["", "flip", "turn"]
+VIEWS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "": lambda pixels: pixels,
+    "flip": lambda pixels: pixels[:, :, ::-1].copy(),
+    "turn": lambda pixels: np.rot90(pixels, axes=(1, 2)).copy(),
+}
+
+
+class Outputs(NamedTuple):
+    """What is kept for each image."""
+
+    top: int = 1
+    signature: bool = False
+    embedding: bool = False
+    view: View = ""
+    tally: bool = False  # of a pixel task: how the prediction compares with the row's target
+    maps: str | None = None  # of a pixel task: the folder to write predictions to
+    tile: bool = False
+
+    def frame(self, description: Description) -> Frame:
+        return None if self.tally or self.maps else description.read_size
+
+
+SCREENING = Outputs(top=0, signature=True)  # needs no model: it finds unreadable images, and copies
+
+
+class Predictor:
+    def __init__(self, folder: str, precision: Precision = "auto", int8: bool = False) -> None:
+        keep_freed_memory()
+        self.folder, self.precision, self.int8_untried = folder, precision, int8
+
+    @cached_property
+    def engine(self) -> Engine:
+        return Engine(load_model(self.folder), self.precision)
+
+    @cached_property
+    def painter(self) -> Painter:
+        return Painter(load_network(self.folder), self.precision)
+
+    def __call__(self, rows: pa.Table, loaded: Loaded, outputs: Outputs) -> pa.Table:
+        """`rows` with the outputs added, and a `cause` that is null unless the image was unreadable."""
+        causes, extras = dict(loaded.causes), {}
+        if outputs.tally:
+            extras["tally"] = matrix_column(maps.tallies(self.painter, rows, outputs.tile, causes))
+        elif outputs.maps:
+            maps.write(self.painter, rows, outputs.maps, outputs.tile, causes)
+        elif outputs.top or outputs.embedding:
+            if self.int8_untried:
+                self.int8_untried = False
+                try_int8(self.engine, loaded.pixels[:16])
+            scores, embeddings = self.engine(VIEWS[outputs.view](loaded.pixels))
+            if outputs.top:
+                rows = with_scores(rows, scores, self.engine.model.description.classes, outputs.top)
+            if outputs.embedding:
+                extras["embedding"] = matrix_column(embeddings.astype(np.float16))
+        if outputs.signature:
+            extras["signature"] = matrix_column(signatures(loaded.pixels))
+        return with_columns(rows, cause=pa.array([causes.get(at) for at in range(len(rows))], pa.string()), **extras)

@@ -1,0 +1,1 @@
+"""Sweeps: many runs on Ray Tune, which share their stages."""

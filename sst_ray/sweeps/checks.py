@@ -1,0 +1,46 @@
+"""Refuses a sweep whose trials could not run or be ranked, before any of them starts."""
+
+from sst_ray import storage
+from sst_ray.config.run import RunSettings
+from sst_ray.config.train import TrainSettings
+from sst_ray.data.rows import fingerprint
+from sst_ray.errors import InputError
+from sst_ray.models.origins import Origin
+from sst_ray.recipes.inputs import Inputs, Sources
+from sst_ray.recipes.session import recipe_for
+from sst_ray.recipes.slicing import cut, first_rounds
+
+_SHAPE_THE_DATA = {"read", "shots", "split_classes", "task", "ignore_label", "classes", "hold_out"}
+
+
+def check_trials(corners: list[RunSettings], index: str) -> str:
+    """Returns a name for the images that they read."""
+    if len({recipe_for(settings).metric for settings in corners}) > 1:
+        raise InputError("Trials of different tasks cannot be ranked together. Take `task` out of `space`.")
+    found: dict[str, Inputs] = {}
+    models = set()
+    for settings in corners:
+        key = storage.digest(settings.model_dump(mode="json", include=settings.source_keys | _SHAPE_THE_DATA))
+        if key not in found:
+            found[key] = recipe_for(settings).read_inputs(settings, Sources(settings, index))
+        inputs, names = found[key], [settings.model]
+        if isinstance(settings, TrainSettings):
+            if inputs.val is None:
+                raise InputError(
+                    "Trials are ranked on validation images. Give `val`, or enough labels to hold some out."
+                )
+            if settings.preset != "auto":
+                rounds = first_rounds(settings, inputs.stream)
+                names += [
+                    settings.baseline_model,
+                    *(entry.model for entry, _ in cut(inputs.stream, rounds, rounds[-1])),
+                ]
+        elif inputs.labeled is None:
+            raise InputError("Trials are ranked by a probe, and there is none. Add `probe_train` to `settings`.")
+        models |= {(name, settings.init) for name in names}
+    for name, init in models:
+        Origin.of(name, init)
+    sets = [
+        rows for each in found.values() for rows in (each.labeled, each.val, each.test, *(s.rows for s in each.stream))
+    ]
+    return storage.digest(sorted({fingerprint(rows) for rows in sets if rows is not None}))

@@ -1,0 +1,57 @@
+"""Semantic segmentation."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from sst_ray import distributed
+from sst_ray.data.pixels.encoding import IGNORED
+from sst_ray.tasks.pixel_task import PixelTask
+
+_SHARPNESS = 2.0  # of soft pseudo-labels
+
+
+class Segment(PixelTask):
+    metric = "miou"
+
+    def __init__(self, classes: list[str], balance: float = 0) -> None:
+        """With `balance`, a class weighs as its share of the batch to that negative power."""
+        super().__init__(classes)
+        self.tally_length, self.balance = 3 * len(classes), balance
+
+    def targets(self, stored: torch.Tensor) -> torch.Tensor:
+        return (stored == torch.arange(len(self.classes), device=stored.device)).float()
+
+    def pseudo_targets(self, outputs: torch.Tensor, hard: bool) -> torch.Tensor:
+        return self.targets(outputs.argmax(-1, keepdim=True)) if hard else (_SHARPNESS * outputs).softmax(-1)
+
+    def losses(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        return -(targets * outputs.log_softmax(-1)).sum(-1)
+
+    def weights(self, targets: torch.Tensor) -> torch.Tensor:
+        pixels = distributed.total(targets.sum((0, 1)))
+        return targets @ (pixels / pixels.sum().clamp(min=1) + 0.05 / len(pixels)) ** -self.balance
+
+    def labels(self, outputs: torch.Tensor) -> np.ndarray:
+        return outputs.argmax(-1).to(torch.uint8).cpu().numpy()
+
+    def tally(self, outputs: torch.Tensor, truth: np.ndarray) -> np.ndarray:
+        """For each class, the pixels that are right, that have it, and that were given it."""
+        guesses, truth = self.labels(outputs)[truth != IGNORED], truth[truth != IGNORED]
+        counted = (truth[guesses == truth], truth, guesses)
+        return np.concatenate([np.bincount(part, minlength=len(self.classes)) for part in counted])
+
+    def score(self, tallies: np.ndarray) -> np.ndarray:
+        """A class that is neither present nor predicted is left out."""
+        right, present, given = np.split(tallies, 3, -1)
+        union = present + given - right
+        return np.asarray((right / union.clip(1)).sum(-1) / (union > 0).sum(-1).clip(1))
+
+    def metrics(self, tally: np.ndarray) -> dict[str, Any]:
+        right, present, given = np.split(tally, 3)
+        each = zip(self.classes, right, present + given - right, strict=True)
+        return {
+            "pixel_accuracy": float(right.sum() / max(1, present.sum())),
+            "iou": {name: float(hits / union) if union else None for name, hits, union in each},
+        }

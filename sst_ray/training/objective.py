@@ -1,0 +1,68 @@
+"""What the loop trains: a module that maps a step's batches and random numbers to a loss over all workers' images."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import nn
+
+from sst_ray import distributed
+from sst_ray.config.schedule import Augment, Schedule
+from sst_ray.data.feed import Batch
+from sst_ray.models.classifier import Classifier
+from sst_ray.models.network import Network
+from sst_ray.training.augment import RANDOMS_PER_IMAGE, augment
+
+CARRIED = "carried.safetensors"
+
+
+@dataclass
+class Setup:
+    model: Network
+    tables: list[pa.Table]
+    sizes: list[int]  # the images that each table gives to a batch
+    schedule: Schedule
+    options: dict[str, Any]
+    seed: int
+    store: str
+    start: str  # the key of the stage that made `model`
+
+
+class Objective(nn.Module):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__()
+        self.model, self.sizes, self.schedule = setup.model, setup.sizes, setup.schedule
+
+    def begin(self, device: torch.device, dtype: torch.dtype) -> None:
+        self.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+
+    def rate_share(self, name: str) -> float:
+        """The share of the schedule's learning rate that a parameter gets."""
+        return 1.0
+
+    def conclude(self, next_loss: Callable[[], torch.Tensor], steps: int) -> None:
+        """Called after the last step, while there are still batches."""
+
+    def carried(self) -> dict[str, torch.Tensor]:
+        """What a stage that starts from this one needs beside the model."""
+        return {}
+
+    def _randoms(self, part: int, random: np.random.Generator, each: int = RANDOMS_PER_IMAGE) -> np.ndarray:
+        # Drawn for the whole batch, so that an image's view does not depend on the number of workers.
+        return random.random((self.sizes[part], each))[distributed.share(self.sizes[part])]
+
+    def _on_device(self, array: np.ndarray) -> torch.Tensor:
+        tensor, device = torch.from_numpy(array), self.model.mean.device
+        return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+class OnSquares(Objective):
+    model: Classifier
+
+    def _view(self, batches: list[Batch], part: int, random: np.random.Generator, settings: Augment) -> torch.Tensor:
+        randoms, pixels = self._randoms(part, random), self._on_device(batches[part].pixels)
+        with torch.autocast(pixels.device.type, enabled=False):
+            return self.model.normalise(augment(pixels, randoms, self.model.description.size, settings))

@@ -1,0 +1,79 @@
+"""One task of continual learning: a self-supervised loss, plus a regularizer against the model as it was."""
+
+from collections.abc import Callable
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import nn
+
+from sst_ray import distributed, storage
+from sst_ray.data.feed import Batch
+from sst_ray.training.objective import CARRIED, OnSquares, Setup
+from sst_ray.training.pretexts import PRETEXTS
+from sst_ray.training.regularizers import REGULARIZERS, Step
+
+_IMPORTANCE = "importance/"
+_MOST_IMPORTANCE_STEPS = 50
+
+
+class SelfSupervised(OnSquares):
+    """Options: `objective` and `width`; `regularizer` and `strength`; `backbone_rate`, which may be 0, and
+    `projector_rate`; `freeze_norms`; and `weigh`, to measure at the end how much each weight matters, for EWC.
+    """
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.options = options = setup.options
+        features = self.model.head.in_features
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(setup.seed)
+            self.pretext = PRETEXTS[options["objective"]](features, options["width"])
+            kind = REGULARIZERS.get(options.get("regularizer", ""))
+            self.regularizer = kind(features, self.pretext) if kind else None
+        url = f"{setup.store}/{setup.start}/{CARRIED}"
+        carried = safetensors.torch.load(storage.read_bytes(url)) if storage.exists(url) else {}
+        self.load_state_dict(carried, strict=False)
+        self.importance = {name.removeprefix(_IMPORTANCE): v for name, v in carried.items() if _IMPORTANCE in name}
+        self.model.head.requires_grad_(False)
+        self.model.backbone.requires_grad_(options["backbone_rate"] > 0)
+
+    def begin(self, device: torch.device, dtype: torch.dtype) -> None:
+        super().begin(device, dtype)
+        for part in self.model.backbone.modules():
+            if self.options["freeze_norms"] and isinstance(part, nn.modules.batchnorm._BatchNorm):
+                part.eval()
+        if self.regularizer:
+            self.regularizer.remember(self.model, self.pretext, self.importance, dtype)
+
+    def rate_share(self, name: str) -> float:
+        return float(self.options["backbone_rate" if name.startswith("model.") else "projector_rate"])
+
+    def forward(self, batches: list[Batch], random: np.random.Generator) -> torch.Tensor:
+        inputs = torch.cat([self._view(batches, 0, random, self.schedule.augment) for _ in range(2)])
+        features = self.model.embed(inputs)
+        projected = self.pretext.projector(features)
+        loss: torch.Tensor = self.pretext(projected)
+        if self.regularizer:
+            step = Step(inputs, features, projected, self.model, self.pretext)
+            loss = loss + self.options["strength"] * self.regularizer(step)
+        return loss
+
+    def conclude(self, next_loss: Callable[[], torch.Tensor], steps: int) -> None:
+        """Importance is the mean squared gradient of the self-supervised loss, averaged with the earlier tasks'."""
+        if not self.options["weigh"]:
+            return
+        regularizer, self.regularizer = self.regularizer, None
+        parameters = dict(self.model.backbone.requires_grad_().named_parameters())
+        count = int(np.clip(steps // 20, 2, _MOST_IMPORTANCE_STEPS))
+        found = {name: torch.zeros_like(parameter) for name, parameter in parameters.items()}
+        for _ in range(count):
+            gradients = torch.autograd.grad(next_loss(), list(parameters.values()), materialize_grads=True)
+            for name, gradient in zip(parameters, gradients, strict=True):
+                found[name] += (distributed.total(gradient) / distributed.world()).square() / count
+        self.importance = {name: (new.cpu() + self.importance.get(name, new).cpu()) / 2 for name, new in found.items()}
+        self.regularizer = regularizer
+
+    def carried(self) -> dict[str, torch.Tensor]:
+        layers = {name: value for name, value in self.state_dict().items() if not name.startswith("model.")}
+        return layers | {_IMPORTANCE + name: value for name, value in self.importance.items() if self.options["weigh"]}
