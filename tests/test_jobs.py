@@ -8,7 +8,8 @@ import pytest
 import yaml
 
 from sst_ray.cli import _parser
-from sst_ray.config.resolve import gather, train_settings
+from sst_ray.config.resolve import continual_settings, gather, train_settings
+from sst_ray.config.sweep import sweep_settings
 from sst_ray.runtime.cluster import plan_layout
 
 ROOT = Path(__file__).parents[1]
@@ -143,3 +144,31 @@ def test_the_rayjob_runs_a_valid_command_on_the_gpus_that_it_starts_with():
         for container in group["template"]["spec"]["containers"]
     )
     assert train_settings(gather(flags, str(config), assignments)).workers == gpus
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("jobs/sweeps/*")), ids=lambda path: path.stem)
+def test_every_trial_of_a_shipped_sweep_resolves_to_settings_of_its_own(path):
+    sweep = sweep_settings(str(path), {})
+    assert len({sweep.settings_at(point).model_dump_json() for point in sweep.corners()}) == sweep.trial_count >= 4
+
+
+@pytest.mark.parametrize(
+    ("name", "tasks", "transfer"), [("cifar100-4", 4, 1), ("cifar100-10", 10, 0), ("tiny-imagenet", 4, 2)]
+)
+def test_continual_jobs_follow_the_pfr_paper(name, tasks, transfer):
+    settings = continual_settings(read_yaml(f"jobs/continual/{name}.yaml"))
+    assert (settings.split_classes, len(settings.transfer), settings.init) == (tasks, transfer, "scratch")
+    assert (settings.schedule.lr, settings.backbone_rate, settings.projector_rate) == (0.06, 0.4, 0.8)
+    assert_sgd(settings.schedule, 1500, 256, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "on_labels", "on_stream"), [("nyu", (60, 50), (60, 50)), ("voc", (160, 100), (300, 250))]
+)
+def test_pixel_jobs_drop_their_rate_at_the_papers_steps(name, on_labels, on_stream):
+    settings = train_settings(read_yaml(f"jobs/pixels/{name}.yaml"))
+    assert settings.model == "pixelnet"
+    for schedule, (thousands, drop) in ((settings.supervised, on_labels), (settings.pretrain, on_stream)):
+        assert (schedule.steps, schedule.batch) == (1000 * thousands, 5)
+        rates = [schedule.rate(at / thousands, at / thousands) for at in (0, drop - 1, drop + 1, thousands)]
+        assert rates == pytest.approx([1e-3, 1e-3, 1e-4, 1e-4])

@@ -9,11 +9,12 @@ from pathlib import Path
 import ray.data
 import torch
 
-from benchmarks.speed import model_alone, ours, plain_torch, stock_ray
+from benchmarks.speed import model_alone, other_objectives, ours, plain_torch, stock_ray
 from benchmarks.speed.timing import Pass
 from benchmarks.speed.turns import waiting_trainer
-from benchmarks.speed.workloads import ALONE, OURS, PLAIN, STOCK, Workload
+from benchmarks.speed.workloads import ALONE, OURS, PLAIN, STOCK, WITH_PFR, Workload
 from sst_ray import devices
+from sst_ray.models.store import model_folder
 from sst_ray.runtime.decoding import quiet_ray_data
 from sst_ray.runtime.start import open_runtime
 
@@ -37,7 +38,8 @@ def measure_rows(rows: list[str], data: Path, scratch: Path, repeats: int, smoke
         workloads = [Workload.named(row, scratch, cores, smoke) for row in rows]
         for workload in workloads:
             workload.write_files(data)
-        training = [workload for workload in workloads if workload.task == "train"]
+        training = [workload for workload in workloads if workload.task not in ("decode", "label")]
+        supervised = [workload for workload in training if workload.task == "train"]
 
         def ray_passes(workload: Workload) -> dict[str, Pass]:
             mine = ours.Ours(workload, str(scratch / "stages"))
@@ -45,21 +47,30 @@ def measure_rows(rows: list[str], data: Path, scratch: Path, repeats: int, smoke
                 return {OURS: mine.decode, STOCK: partial(stock_ray.decode, workload)}
             if workload.task == "label":
                 return {OURS: partial(mine.label, runtime), STOCK: partial(stock_ray.label_images, workload)}
-            return {OURS: lambda: our_trainer(mine.new_fit()), STOCK: partial(stock_trainer, workload)}
+            passes: dict[str, Pass] = {OURS: lambda: our_trainer(mine.new_fit())}
+            if workload.task == "barlow":
+                passes[WITH_PFR] = lambda: our_trainer(mine.new_fit("pfr"))
+            return passes | ({STOCK: partial(stock_trainer, workload)} if workload in supervised else {})
 
         results = [_take_turns(each, ray_passes(each), repeats) for each in workloads if each not in training]
         if training:  # last, because waiting trainers hold CPUs
             our_trainer = trainers.enter_context(waiting_trainer(partial(ours.fit, runtime)))
-            stock_trainer = trainers.enter_context(waiting_trainer(partial(stock_ray.fit, training, scratch)))
+            if supervised:
+                stock_trainer = trainers.enter_context(waiting_trainer(partial(stock_ray.fit, supervised, scratch)))
             results += [_take_turns(each, ray_passes(each), repeats) for each in training]
         return results
 
 
 def _take_turns(workload: Workload, passes: dict[str, Pass], repeats: int) -> Result:
     """Adds the peers that need no Ray to `passes`, and times them all."""
-    loader_workers, passes[PLAIN] = plain_torch.prepare(workload)
-    if ALONE in workload.images:
-        passes[ALONE] = model_alone.prepare(workload)
+    if STOCK in workload.images:
+        loader_workers, passes[PLAIN] = plain_torch.prepare(workload)
+        if ALONE in workload.images:
+            passes[ALONE] = model_alone.prepare(workload)
+    else:
+        model = model_folder(str(workload.folder.parent / "stages"), workload.name)
+        loader_workers, peers = other_objectives.prepare(workload, model)
+        passes |= peers
     rates: dict[str, list[float]] = {name: [] for name in passes}
     for repeat in range(repeats):
         for name in list(passes)[:: -1 if repeat % 2 else 1]:  # back and forth, so that drift favours nobody

@@ -13,13 +13,18 @@ from benchmarks.speed.peer_parts import MEAN, STD
 from benchmarks.speed.timing import Mark, rate_of, steady_rate
 from benchmarks.speed.turns import Turns
 from benchmarks.speed.workloads import ARCHITECTURE, CLASSES, LEARNING_RATE, OURS, Workload
+from sst_ray.config.resolve import continual_settings
 from sst_ray.config.schedule import Schedule
 from sst_ray.data.feed import LoadPieces
+from sst_ray.data.options import DEFAULTS
+from sst_ray.data.pixels.pairs import list_pairs
+from sst_ray.data.pixels.survey import mask_encoding, usual_shape
 from sst_ray.data.rows import split
 from sst_ray.data.source import list_source
 from sst_ray.models.description import Description
 from sst_ray.models.origins import Origin
 from sst_ray.models.store import model_folder, save_model
+from sst_ray.recipes.continual.tasks import objective_options
 from sst_ray.recipes.labelling import SOFT_TOP
 from sst_ray.runtime.base import Piece, Runtime
 from sst_ray.runtime.decoding import load_with_ray_data
@@ -32,7 +37,10 @@ from sst_ray.tasks.targets import with_hard_targets
 class Ours:
     def __init__(self, workload: Workload, store: str) -> None:
         self.workload, self.store, size = workload, store, workload.size
-        rows = list_source(str(workload.folder), role="labeled").rows
+        by_pixel, source = workload.task == "segment", str(workload.folder)
+        rows = (
+            list_pairs(source, "segment", None, DEFAULTS, None) if by_pixel else list_source(source, role="labeled")
+        ).rows
         self.rows = rows.filter(pc.is_in(rows["key"], pa.array(workload.keys(workload.images[OURS]))))
         # `split` changes only a smoke run, whose images would all fit in one piece.
         self.pieces = [part for piece in pieces_of(self.rows, size) for part in split(piece, len(self.rows) // 8)]
@@ -40,6 +48,12 @@ class Ours:
         description = Description(
             architecture=ARCHITECTURE, classes=CLASSES, read_size=size, size=size, mean=MEAN, std=STD
         )
+        if by_pixel:
+            encoding = mask_encoding(self.rows, None, None)
+            facts = {"encoding": encoding, "label_shape": usual_shape(self.rows, encoding)}
+            description = description.model_copy(
+                update={"task": "segment", "classes": list(map(str, encoding.values)), **facts}
+            )
         save_model(Origin(ARCHITECTURE, "scratch").build(description, seed=0), self.model)
 
     def decode(self) -> float:
@@ -54,14 +68,21 @@ class Ours:
         results = runtime.predict(partial(Predictor, self.model), self.workload.size, pieces)
         return rate_of(len(table) for _, table in results)
 
-    def new_fit(self) -> Fit:
-        workload = self.workload
+    def new_fit(self, method: str = "ft") -> Fit:
+        workload, schedule, kind = self.workload, {}, {}
+        if workload.task == "barlow":  # BatchNorm learns, as in the peer
+            settings = continual_settings({"task": "none", "out": "none", "freeze_norms": False})
+            schedule = {"augment": settings.schedule.augment}
+            kind = {"objective": "self_supervised", "options": objective_options(settings, method, True)}
+        elif workload.task == "segment":
+            kind = {"objective": "pixelwise"}
         stage = _TimedFit(
             name=workload.name,
             store=self.store,
             model=workload.name,
-            tables=[with_hard_targets(self.rows, CLASSES)],
-            schedule=Schedule(epochs=1, batch=workload.batch, lr=LEARNING_RATE),
+            tables=[self.rows if kind else with_hard_targets(self.rows, CLASSES)],
+            schedule=Schedule(epochs=1, batch=workload.batch, lr=LEARNING_RATE, **schedule),
+            **kind,
             seed=uuid.uuid4().int >> 80,  # a new stage for each pass
             # Room for half the images, so that they are streamed and decoded while the clock runs, as the peers' are.
             memory=len(self.rows) // 2 * 3 * workload.size**2,

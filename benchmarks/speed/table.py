@@ -8,9 +8,15 @@ from pathlib import Path
 
 from benchmarks.speed.contest import Result
 from benchmarks.speed.model_alone import DTYPE
-from benchmarks.speed.workloads import ALONE, OURS, PLAIN, STOCK
+from benchmarks.speed.workloads import ALONE, OURS, PLAIN, STOCK, WITH_PFR
 
-_TASKS = {"decode": "Read and decode", "label": "Labelling", "train": "Training"}
+_TASKS = {
+    "decode": "Read and decode",
+    "label": "Labelling",
+    "train": "Training",
+    "barlow": "Barlow Twins",
+    "segment": "Segmentation",
+}
 _DECODE_TARGETS = {64: 3, 224: 2}  # times stock Ray
 _STOCK_TARGET, _ALONE_TARGET = 2, 0.9  # the lower of the two counts
 _FIXED_TARGET_SECONDS = 45
@@ -38,7 +44,11 @@ def rate_tables(results: list[Result]) -> str:
         f"{first.workload.cores} cores, ResNet-18. Median (least to most) of {len(first.rates[OURS])} interleaved "
         "passes, without the first and last eighth of each."
     )
-    return "\n\n".join([heading, _markdown(ratios), _markdown(rates)])
+    added = [[100 * (ratio - 1) for ratio in _ratios(result, WITH_PFR)] for result in results]
+    pfr = [
+        f"PFR adds {_spread(shares, '.0f')} percent to a step; the target is at most 35." for shares in added if shares
+    ]
+    return "\n\n".join([heading, _markdown(ratios), _markdown(rates), *pfr])
 
 
 def fixed_cost_table(seconds: float) -> str:
@@ -55,7 +65,7 @@ def _verdict(result: Result) -> tuple[str, str]:
     if result.workload.task == "decode":
         targets = {STOCK: _DECODE_TARGETS[result.workload.size]}
     else:
-        targets = {STOCK: _STOCK_TARGET, ALONE: _ALONE_TARGET}
+        targets = {STOCK if STOCK in result.rates else PLAIN: _STOCK_TARGET, ALONE: _ALONE_TARGET}
     met = any(statistics.median(_ratios(result, peer)) >= least for peer, least in targets.items())
     return " or ".join(f"{least}x {peer}" for peer, least in targets.items()), _met(met)
 

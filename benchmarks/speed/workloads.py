@@ -1,6 +1,7 @@
 """What is timed: the files, the model, and how many images each contender gets."""
 
 import os
+import shutil
 import tarfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +10,10 @@ ARCHITECTURE = "resnet18"
 CLASSES = [str(number) for number in range(10)]
 LEARNING_RATE = 1e-3
 OURS, STOCK, PLAIN, ALONE = "sst-ray", "stock Ray", "plain PyTorch", "model alone"
+WITH_PFR = "sst-ray with PFR"
 
 _SHARDS = {64: "eurosat/unlabeled", 224: "imagenet-photos"}
-_BATCH = {64: 64, 224: 8}
+_BATCH = {64: 64, 180: 8, 224: 8}
 # The slower contenders get fewer images, so that every pass lasts a few seconds.
 _IMAGES = {
     ("decode", 64): {OURS: 32768, STOCK: 4096, PLAIN: 4096},
@@ -20,6 +22,8 @@ _IMAGES = {
     ("label", 224): {OURS: 1024, STOCK: 128, PLAIN: 128, ALONE: 256},
     ("train", 64): {OURS: 2048, STOCK: 512, PLAIN: 512, ALONE: 512},
     ("train", 224): {OURS: 256, STOCK: 64, PLAIN: 64, ALONE: 64},
+    ("barlow", 64): {OURS: 1536, PLAIN: 384, ALONE: 384},
+    ("segment", 180): {OURS: 384, PLAIN: 96, ALONE: 96},
 }
 ROWS = [f"{task}-{size}" for task, size in _IMAGES]
 
@@ -47,6 +51,8 @@ class Workload:
         return f"{self.task}-{self.size}"
 
     def keys(self, count: int) -> list[str]:
+        if self.task == "segment":
+            return [f"images/{number:06}.jpg" for number in range(count)]
         return [f"{CLASSES[number % len(CLASSES)]}/{number:06}.jpg" for number in range(count)]
 
     def paths(self, count: int) -> list[str]:
@@ -54,8 +60,15 @@ class Workload:
 
     def write_files(self, data: Path) -> None:
         """Real images in arbitrary classes, repeated until there are enough."""
-        originals = _jpegs(data / _SHARDS[self.size])
         paths = self.paths(max(self.images.values()))
+        if self.task == "segment":
+            for kind, ending in (("images", "jpg"), ("masks", "png")):
+                (self.folder / kind).mkdir(parents=True)
+                files = sorted((data / "camvid/labeled" / kind).iterdir())
+                for number in range(len(paths)):
+                    shutil.copy(files[number % len(files)], self.folder / kind / f"{number:06}.{ending}")
+            return
+        originals = _jpegs(data / _SHARDS[self.size])
         for name in CLASSES:
             (self.folder / name).mkdir(parents=True, exist_ok=True)
         for number, path in enumerate(paths):

@@ -28,8 +28,7 @@ class Dense(Network):
 
     def at(self, maps: list[torch.Tensor], points: torch.Tensor) -> torch.Tensor:
         """(images, points, outputs) for points (images, points, 2) given as x and y from -1 to 1."""
-        with torch.autocast(points.device.type, enabled=False):
-            sampled = [F.grid_sample(part.float(), points[:, None], "bilinear", "border", False) for part in maps]
+        sampled = [F.grid_sample(part.float(), points[:, None], "bilinear", "border", False) for part in maps]
         return torch.cat(sampled, 1)[:, :, 0].transpose(1, 2)
 
     def _input(self, images: torch.Tensor, multiple: int) -> torch.Tensor:

@@ -34,6 +34,7 @@ class Origin:
 
     architecture: str
     init: str  # "scratch", "pretrained", or the URL of a safetensors file or a model folder
+    coarse: bool = False  # from scratch, a ResNet's stem shrinks small images twice as much, for a quarter of the work
 
     @classmethod
     def of(cls, name: str | None, init: str, default: str = "resnet18") -> "Origin":
@@ -98,7 +99,7 @@ class Origin:
         config = timm.get_pretrained_cfg(self.architecture)
         stem_stride = self._stored.stem_stride if self._stored else None
         if self.init == "scratch" and isinstance(self._outline, ResNet) and size <= 64:
-            stem_stride = 1 if size <= 32 else 2
+            stem_stride = (2 if size <= 32 else None) if self.coarse and size > 16 else 1 if size <= 32 else 2
         crop = crop if side * crop >= size else 1.0  # small images have no margin to spare
         return Description.model_validate(
             {

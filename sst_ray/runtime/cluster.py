@@ -4,8 +4,10 @@ import contextlib
 import faulthandler
 import logging
 import os
+import signal
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,10 +67,13 @@ def connect(address: str | None, workers: int | None, log_url: str | None) -> It
     ours = not ray.is_initialized()
     with tempfile.TemporaryDirectory() as scratch, _logs_to(f"{scratch}/ray.log", log_url):
         try:
+            on_sigterm = signal.getsignal(signal.SIGTERM)
             if ours and address:
                 _join(address)
             elif ours:
                 _start(Path(scratch))
+            if ours and on_sigterm and threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler aborts, before anything is saved
             nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
             local = ours and not address
             yield plan_layout(nodes, workers, local)

@@ -147,7 +147,7 @@ def test_optuna_homes_in_and_a_resumed_search_repeats_its_draws(tmp_path):
     for number, point in search.points():
         drawn.append(point.params["strength"])
         search.tell(number, -abs(drawn[-1] - 7))
-    assert sum(abs(strength - 7) < 1 for strength in drawn[20:]) > 8
+    assert sum(abs(strength - 7) for strength in drawn[20:]) / 20 < 2  # at random, 2.9
     assert [point.params["strength"] for _, point in Search(settings, str(tmp_path / "draws.json")).points()] == drawn
 
 

@@ -50,7 +50,7 @@ class Student:
         full = settings.size or origin.suitable_size(inputs.side)
         rate = inference_rate(run, new(full)) / STEP_COST
         wanted = _ENOUGH_IMAGES * (10 if origin.init == "scratch" else 1)
-        least = min(full, origin.suitable_size(32 if origin.init == "scratch" else 96))
+        least = min(full, origin.suitable_size(64 if origin.init == "scratch" else 96))
         size = origin.suitable_size(16 * round(full * min(1, rate * seconds / wanted) ** 0.5 / 16))
         size = run.phase.decide("student size", lambda: settings.size or min(full, max(least, size)))
         return cls(run, board, origin, new(size), augment)
