@@ -18,7 +18,7 @@ def adapt(data, out, method, seed, changes):
         probe_train=data / "cifar100/train.parquet",
         probe_test=data / "cifar100/test.parquet",
         probe_shots=60,
-        transfer={"eurosat": {"train": data / "eurosat/labeled-{0,1,2}", "test": data / "eurosat/test"}},
+        transfer={"eurosat": {"train": data / "eurosat/labeled-0", "test": data / "eurosat/test"}},
         schedule={"steps": 200, "batch": 64},
         method=method,
         seed=seed,

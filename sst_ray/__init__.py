@@ -13,6 +13,7 @@ _HOMES = {
     "load": "sst_ray.api.model",
     "export": "sst_ray.api.export",
     "report": "sst_ray.api.report",
+    "pack": "sst_ray.api.pack",
     "check": "sst_ray.api.check",
     "read_image": "sst_ray.data.decode",
     "InputError": "sst_ray.errors",

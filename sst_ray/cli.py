@@ -80,6 +80,15 @@ def _check(source: str, set: list[str], as_json: bool, whole: bool) -> None:
     print(json.dumps(result) if as_json else describe(result))
 
 
+def _pack(set: list[str], **options: Any) -> None:
+    from sst_ray.api.pack import pack
+    from sst_ray.config.resolve import read_options
+
+    result = pack(read=read_options(set), **options)
+    _list_skipped(result["skipped"])
+    print(f"{result['images']:,} images in {result['shards']:,} shards: {result['out']}")
+
+
 def _report(runs: list[str], out: str | None) -> None:
     from sst_ray.api.report import report
 
@@ -194,6 +203,13 @@ def _parser() -> argparse.ArgumentParser:
     add("source", metavar="SRC", help="a path, URL, glob or brace range")
     add("--all", dest="whole", action="store_true", help="decode every image, however long that takes")
     add("--json", dest="as_json", action="store_true")
+    add_set(add)
+
+    add = command("pack", _pack, "Write a source as shuffled, resized, indexed shards. The same command resumes.")
+    add("source", metavar="SRC", help="a path, URL, glob or brace range")
+    add("--out", required=True, metavar="DIR")
+    add("--size", type=_positive, default=256, metavar="PX", help="the longest short side (default: %(default)s)")
+    add("--address", metavar="RAY_ADDRESS", help="the cluster to join")
     add_set(add)
 
     add = command("report", _report, "Rebuild a run's report.html and print its table, or compare several runs.")

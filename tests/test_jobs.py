@@ -10,6 +10,7 @@ import yaml
 from sst_ray.cli import _parser
 from sst_ray.config.resolve import continual_settings, gather, train_settings
 from sst_ray.config.sweep import sweep_settings
+from sst_ray.recipes.continual.tasks import objective_options
 from sst_ray.runtime.cluster import plan_layout
 
 ROOT = Path(__file__).parents[1]
@@ -136,7 +137,7 @@ def test_ray_accepts_the_runtime_environment():
 def test_the_rayjob_runs_a_valid_command_on_the_gpus_that_it_starts_with():
     job = read_yaml("jobs/rayjob.yaml")["spec"]
     flags = vars(_parser().parse_args(shlex.split(job["entrypoint"])[1:]))
-    del flags["command"]
+    del flags["command"], flags["dry_run"]
     config, assignments = ROOT / Path(flags.pop("config")).relative_to("/home/ray"), flags.pop("set")
     gpus = sum(
         group["minReplicas"] * int(container["resources"]["limits"].get("nvidia.com/gpu", 0))
@@ -158,7 +159,8 @@ def test_every_trial_of_a_shipped_sweep_resolves_to_settings_of_its_own(path):
 def test_continual_jobs_follow_the_pfr_paper(name, tasks, transfer):
     settings = continual_settings(read_yaml(f"jobs/continual/{name}.yaml"))
     assert (settings.split_classes, len(settings.transfer), settings.init) == (tasks, transfer, "scratch")
-    assert (settings.schedule.lr, settings.backbone_rate, settings.projector_rate) == (0.06, 0.4, 0.8)
+    later = objective_options(settings, "pfr", remembers=True)
+    assert (settings.schedule.lr, later["backbone_rate"], later["projector_rate"]) == (0.06, 0.4, 0.8)
     assert_sgd(settings.schedule, 1500, 256, 1e-4)
 
 

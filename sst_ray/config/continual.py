@@ -36,7 +36,7 @@ class ContinualSettings(RunSettings):
     method: Literal["ft", "fd", "ewc", "pfr", "cassle", "cj", "joint"] = "pfr"
     strength: NonNegativeFloat | None = None
     schedule: Schedule = Schedule()  # of each task
-    backbone_rate: PositiveFloat = 0.4  # shares of the schedule's rate, once there is something to remember
+    backbone_rate: PositiveFloat | None = None  # shares of the schedule's rate, once there is something to remember
     projector_rate: PositiveFloat = 0.8
     projector_width: Annotated[int, Field(ge=8)] = 2048
     freeze_norms: bool | None = None  # BatchNorm keeps its statistics; by default, unless training from scratch

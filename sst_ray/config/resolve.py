@@ -127,7 +127,8 @@ def _explain(problem: Mapping[str, Any], kind: type[Strict]) -> str:
     path = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
         schema = kind.model_json_schema()
-        known = {name for part in (schema, *schema.get("$defs", {}).values()) for name in part.get("properties", ())}
+        parts = schema.get("$defs", {}).values() if len(problem["loc"]) > 1 else [schema]
+        known = {name for part in parts for name in part.get("properties", ())}
         near = difflib.get_close_matches(str(problem["loc"][-1]), known - {problem["loc"][-1]}, 1)
         return f"Unknown setting `{path}`. " + (f"Did you mean `{near[0]}`?" if near else "See docs/settings.md.")
     if problem["type"] == "missing":

@@ -9,7 +9,7 @@ from sst_ray import storage
 from sst_ray.data.files import reading
 from sst_ray.data.names import distinct, is_image, is_parquet, is_shard
 from sst_ray.data.options import ReadOptions
-from sst_ray.data.readers import archive, parquet
+from sst_ray.data.readers import archive, packed, parquet
 from sst_ray.data.readers.member import DOCUMENT, Contents
 from sst_ray.data.rows import SCHEMA, File, Skipped, make_rows
 from sst_ray.data.unpack import Place
@@ -55,7 +55,9 @@ def _index_shard(source: str, file: File, cache: str | None, options: ReadOption
         return Contents(source, [rows], set(notes["kinds"]), skipped, notes["doubts"], Counter(notes["other_endings"]))
     reader = parquet if is_parquet(file.name) else archive
     with reading(file.url):
-        found: Contents = reader.index(source, file.name, Place(file.url, file.stamp, 0, file.size), options)
+        found: Contents = packed.indexed(source, file) or reader.index(
+            source, file.name, Place(file.url, file.stamp, 0, file.size), options
+        )
     if cache:
         storage.write_table(f"{kept}.parquet", pa.concat_tables([make_rows([]), *found.tables]))
         notes = {"skipped": found.skipped, "doubts": found.doubts, "other_endings": found.other_endings}

@@ -15,7 +15,7 @@ from sst_ray.models.description import Description
 from sst_ray.models.origins import Origin
 from sst_ray.recipes.continual.tasks import PROBE_SHARE, objective_options
 from sst_ray.recipes.gauge import Gauge
-from sst_ray.recipes.pixels.auto import BASELINE_SHARE, MOST_EPOCHS
+from sst_ray.recipes.pixels.auto import BASELINE_SHARE, MOST_EPOCHS, origin_for
 from sst_ray.recipes.plan import default_budget
 from sst_ray.recipes.self_training import TrainInputs
 from sst_ray.recipes.slicing import cut, first_rounds
@@ -127,7 +127,8 @@ class _Plan:
         """It fills its budget, unless the stream is so small that training reaches its most epochs."""
         self._so_far = storage.digest(settings.model_dump(mode="json"))
         stream, by_pixel = sum(len(segment.rows) for segment in inputs.stream), settings.task != "classify"
-        student = inputs.describe(Origin.of(settings.model, settings.init), settings.size)
+        origin = origin_for(settings) if by_pixel else Origin.of(settings.model, settings.init)
+        student = inputs.describe(origin, settings.size)
         objective, schedule = (
             ("pixelwise", Schedule(batch=8, epochs=2 * MOST_EPOCHS))
             if by_pixel

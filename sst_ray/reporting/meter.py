@@ -28,6 +28,7 @@ class Meter:
 
     def account(self, seconds: float, earlier: dict[str, Any]) -> dict[str, Any]:
         """The totals of this command, which has run for `seconds`, and of those before it."""
+        seconds = round(seconds, 2)
         if self.price is not None:
             self._dollars += (seconds - self._metered) * self.price / 3600
             self._metered = seconds

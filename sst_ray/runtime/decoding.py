@@ -1,7 +1,7 @@
 """Reading and decoding as Ray Data tasks. They import no torch, so they start in about a second."""
 
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -46,6 +46,14 @@ def load_with_ray_data(pieces: list[pa.Table], frame: Frame) -> Iterator[Loaded]
     dataset.context.execution_options.preserve_order = True
     for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
         yield from (loaded for loaded, _ in unpack(block))
+
+
+def call_each(calls: list[Callable[[], int]]) -> Iterator[int]:
+    """Each call's result as it ends, from one task for each."""
+    quiet_ray_data()
+    dataset = ray.data.from_items([{"call": pickle.dumps(call)} for call in calls], override_num_blocks=len(calls))
+    for row in dataset.map(lambda row: {"result": pickle.loads(row["call"])()}).iter_rows():
+        yield row["result"]
 
 
 def _decode(block: pa.Table, frame: Frame) -> Any:

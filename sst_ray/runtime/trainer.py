@@ -19,7 +19,7 @@ from sst_ray.stages.fit import Fit
 from sst_ray.stages.predict import Predict
 
 _RESTARTS = 3
-_ENDING_SECONDS = 15
+_ENDING_SECONDS, _SAVING_SECONDS = 15, 10
 
 
 class Trainer:
@@ -49,9 +49,14 @@ class Trainer:
     def run(self, stages: list[Fit | Predict]) -> None:
         self._mailbox.post.remote(pickle.dumps(stages))
         answer = self._mailbox.answered.remote()
-        while not ray.wait([answer], timeout=0.5)[0]:
-            if not self._thread.is_alive():
-                raise RunError(f"Training failed, also after {_RESTARTS} restarts: {self._failure}")
+        try:
+            while not ray.wait([answer], timeout=0.5)[0]:
+                if not self._thread.is_alive():
+                    raise RunError(f"Training failed, also after {_RESTARTS} restarts: {self._failure}")
+        except KeyboardInterrupt:
+            if any(stage.ask_to_save() for stage in stages if isinstance(stage, Fit)):
+                ray.wait([answer], timeout=_SAVING_SECONDS)
+            raise
         if refusal := ray.get(answer):
             raise refusal
 
@@ -77,7 +82,8 @@ def _worker(config: dict[str, Any]) -> None:
                 if not distributed.gather(stage.record())[0]:  # after a restart, some are finished
                     stage.work(load_with_ray_data)
         except (InputError, RunError) as error:
-            ray.get(mailbox.answer.remote(error))
+            if distributed.rank() == 0 or isinstance(error, InputError):  # all raise a RunError, and the first saves
+                ray.get(mailbox.answer.remote(error))
             return
         distributed.gather(None)
         if distributed.rank() == 0:

@@ -19,6 +19,7 @@ from sst_ray.errors import InputError, RunError
 from sst_ray.models.store import load_network, model_folder, save_model, tensors_to_bytes
 from sst_ray.stages.stage import Stage
 from sst_ray.tasks.targets import top_arrays
+from sst_ray.training.interrupts import request_url
 from sst_ray.training.loop import Loop
 from sst_ray.training.objective import CARRIED, Setup
 from sst_ray.training.pace import Pace
@@ -67,6 +68,17 @@ class Fit(Stage):
             columns = [*places(table), *({"top", "top_scores"} & set(table.column_names))]
             storage.write_table(f"{self.folder}/input/{number}.parquet", table.select(columns))
         self.tables = []
+        storage.remove(request_url(self._checkpoint_url))
+
+    def ask_to_save(self) -> bool:
+        """Has the workers write a checkpoint and stop, if they are at this stage."""
+        if under_way := self.progress() is not None:
+            storage.write_bytes(request_url(self._checkpoint_url), b"")
+        return under_way
+
+    @property
+    def _checkpoint_url(self) -> str:
+        return f"{self.folder}/checkpoint.safetensors"
 
     def work(self, load: LoadPieces) -> None:
         """Runs on every worker."""
@@ -95,7 +107,7 @@ class Fit(Stage):
             schedule=self.schedule,
             steps=self.steps,
             seed=self.seed,
-            checkpoint_url=f"{self.folder}/checkpoint.safetensors",
+            checkpoint_url=self._checkpoint_url,
             checkpoint_seconds=self.checkpoint_seconds,
             precision=self.precision,
             deadline=self.deadline,

@@ -17,6 +17,7 @@ from sst_ray.config.schedule import Schedule
 from sst_ray.data.feed import Batch
 from sst_ray.errors import RunError
 from sst_ray.training import checkpoint
+from sst_ray.training.interrupts import deferred_interrupts
 from sst_ray.training.objective import Objective
 from sst_ray.training.pace import Pace
 from sst_ray.training.threads import ThreadChooser
@@ -60,8 +61,13 @@ class Loop:
 
         # The number of threads changes the rounding, so it varies only where the clock decides the result anyway.
         free_threads = device.type == "cpu" and distributed.world() == 1 and self.schedule.seconds
-        with ThreadPoolExecutor(1) as writer, contextlib.closing(ThreadChooser()) as threads:
-            while not pace.finished:
+        stopping, look_every = False, 1
+        with (
+            deferred_interrupts(self.checkpoint_url) as asked_to_stop,
+            ThreadPoolExecutor(1) as writer,
+            contextlib.closing(ThreadChooser()) as threads,
+        ):
+            while not (pace.finished or stopping):
                 random = np.random.default_rng([self.seed, pace.step])
                 _seed_dropout(device, int(random.integers(1 << 62)) + distributed.rank())
                 rate = self.schedule.rate(*pace.advance())
@@ -77,14 +83,18 @@ class Loop:
                     threads.step_ended()
 
                 # Reading the loss waits for the device, and agreeing on the time waits for the other workers.
-                if pace.step % 8 and pace.step - clock.first_step > 4 and not pace.finished:
+                if pace.step % look_every and not pace.finished:
                     continue
                 mine = torch.stack(losses).mean().item()
                 losses.clear()
-                due = time.time() - clock.saved > self.checkpoint_seconds and not pace.finished
-                views = distributed.gather((mine, (deadline - time.time()) / clock.step_seconds(pace.step), due))
+                stopping = distributed.rank() == 0 and not pace.finished and asked_to_stop()
+                due = stopping or (time.time() - clock.saved > self.checkpoint_seconds and not pace.finished)
+                views = distributed.gather((mine, deadline - time.time(), clock.step_seconds(pace.step), due, stopping))
                 mean_loss = sum(view[0] for view in views) / len(views)
-                _, pace.steps_in_time, due = views[0]
+                _, seconds_left, step_seconds, due, stopping = views[0]
+                pace.steps_in_time = seconds_left / step_seconds
+                is_early = pace.step - clock.first_step < 5
+                look_every = 1 if is_early or step_seconds > 0.5 else 8
                 if not math.isfinite(mean_loss) or ((due or pace.finished) and not self._weights_are_finite()):
                     raise RunError(f"the loss is no longer a number at step {pace.step}. Lower the learning rate (lr)")
                 if distributed.rank() == 0:
@@ -95,6 +105,8 @@ class Loop:
                         writing = writer.submit(storage.write_bytes, self.checkpoint_url, content)
                         clock.saved = time.time()
                     report(pace, mean_loss, rate)
+        if stopping:
+            raise RunError("it was interrupted")
         self.objective.conclude(lambda: next_loss(self.objective, random), pace.step)
         return pace
 
@@ -136,7 +148,7 @@ class _Clock:
 
     def step_seconds(self, step: int) -> float:
         """The recent time per step. The first step, which loads data and warms up, is not counted."""
-        self._marks = [*self._marks[-5:], (step, time.time())]
+        self._marks = [*self._marks[-8:], (step, time.time())]
         (first, start), (last, end) = self._marks[0], self._marks[-1]
         return max(1e-9, (end - start) / (last - first)) if last > first else 1e-9
 

@@ -38,8 +38,6 @@ class Pixelwise(Objective):
         super().begin(device, dtype)
         if self.teacher:
             self.teacher.eval()
-        if not self.options.get("backbone_rate", 1):
-            self.model.backbone.eval()
         self._freeze_unused()
 
     def rate_share(self, name: str) -> float:

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from PIL import Image
 
-from sst_ray.models.classifier import Classifier, make_backbone
+from sst_ray.models.classifier import Classifier
 from sst_ray.models.description import Description
+from sst_ray.models.network import make_backbone
 from sst_ray.models.store import save_model
 
 CLASSES = ["<script>alert(1)</script>", "=1+1", "café"]

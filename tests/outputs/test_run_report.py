@@ -82,7 +82,7 @@ def large_run(auto_run):
 
 def test_training_leaves_a_page_that_leads_with_the_verdict(soft_run):
     page, summary = Page(soft_run), summary_of(soft_run)
-    assert html.unescape(re.search("<h1>(.*)</h1>", page.source)[1]) == words.gain(summary)
+    assert html.unescape(re.search("<h1>(.*)</h1>", page.source)[1]) == words.outcome(summary)
     assert words.accuracy(summary["final"]["metrics"]) in page.text
     assert "Accuracy against cost" in page.text
     fits = re.findall("<h3>(.*?)</h3>", page.section("curves"))
@@ -173,7 +173,7 @@ def test_a_slow_source_does_not_hold_up_the_run(soft_run, monkeypatch):
 
 def test_a_run_whose_stages_were_deleted(auto_run):
     shutil.rmtree(auto_run / "stages")
-    assert words.gain(summary_of(auto_run)) in rebuilt(auto_run).text
+    assert words.outcome(summary_of(auto_run)) in rebuilt(auto_run).text
 
 
 @pytest.mark.parametrize("status", ["running", "failed", "interrupted"])

@@ -1,17 +1,20 @@
 """Whole continual runs, in this process."""
 
+import itertools
 import json
 import shutil
+import signal
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import load_file
 from toys import class_folders, continual_job, stages, toy_job, weights
 
 import sst_ray
 from sst_ray.cli import main
-from sst_ray.training import checkpoint, loop
+from sst_ray.training.self_supervised import SelfSupervised
 
 
 @pytest.fixture(scope="module")
@@ -86,21 +89,19 @@ def test_joint_methods_say_that_they_need_the_old_images(tmp_path):
 
 
 def test_a_run_resumed_in_mid_task_equals_an_unbroken_one(tmp_path, monkeypatch):
-    job = continual_job(tmp_path, method="cassle", checkpoint_every=1e-6)
+    job = continual_job(tmp_path, method="cassle")
     sst_ray.continual(**{**job, "out": tmp_path / "whole"})
-    taken, snapshot = [], checkpoint.snapshot
+    steps, forward = itertools.count(1), SelfSupervised.forward
 
-    def interrupting(objective, optimizer, pace):
-        taken.append(pace.step)
-        if objective.regularizer and pace.step == 3:
-            raise KeyboardInterrupt
-        return snapshot(objective, optimizer, pace)
+    def interrupted(objective, *arguments):
+        if objective.regularizer and next(steps) == 2:
+            signal.raise_signal(signal.SIGINT)
+        return forward(objective, *arguments)
 
-    monkeypatch.setattr(loop.checkpoint, "snapshot", interrupting)
+    monkeypatch.setattr(SelfSupervised, "forward", interrupted)
     with pytest.raises(KeyboardInterrupt):
         sst_ray.continual(**job)
-    assert list(job["out"].glob("stages/*/checkpoint.safetensors"))
-    monkeypatch.undo()
+    assert load_file(next(job["out"].glob("stages/*/checkpoint.safetensors")))["pace"][0] == 2
     sst_ray.continual(**job)
     torch.testing.assert_close(weights(job["out"]), weights(tmp_path / "whole"), rtol=0, atol=0)
 

@@ -20,6 +20,7 @@ import pytest
 import s3fs
 import torch
 from ray.cluster_utils import Cluster
+from safetensors.torch import load_file
 from toys import class_tars, settings_file, stage_folder, stages, toy_job, wait_for, weights
 
 import sst_ray
@@ -88,7 +89,7 @@ def test_two_workers_on_two_nodes_equal_one_and_see_every_image_once(tmp_path, t
     assert result.stdout.splitlines()[-1] == f"Model: {job['out']}/model"
 
 
-def test_a_killed_worker_restarts_and_ctrl_c_leaves_no_process(tmp_path):
+def test_a_killed_worker_restarts_and_sigterm_saves_and_leaves_no_process(tmp_path):
     job = toy_job(tmp_path, inline=False, supervised={"steps": 10**7, "batch": 8}, checkpoint_every=1)
 
     def step():
@@ -108,11 +109,12 @@ def test_a_killed_worker_restarts_and_ctrl_c_leaves_no_process(tmp_path):
         wait_for(lambda: step() > before)
 
         family = psutil.Process(driver.pid).children(recursive=True)
-        driver.send_signal(signal.SIGINT)
+        driver.send_signal(signal.SIGTERM)
         assert driver.wait(60) == 130
         _, alive = psutil.wait_procs(family, timeout=15)
         assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
     assert json.loads((job["out"] / "summary.json").read_text())["status"] == "interrupted"
+    assert load_file(next(job["out"].glob("stages/*/checkpoint.safetensors")))["pace"][0] >= step()
 
 
 @pytest.fixture

@@ -166,7 +166,7 @@ def test_a_budget_cuts_long_schedules_short_and_they_still_anneal(tmp_path):
     job["rounds"] = [{"pretrain": {"seconds": 2}}]
     summary = sst_ray.train(**job)
     record = json.loads((stage_folder(job["out"], summary, "round-1/pretrain") / "record.json").read_text())
-    _, done, _, rate = record["curve"][-1]
+    _, done, _, rate, _ = record["curve"][-1]
     assert done == 1
     assert rate < 0.2 * max(point[3] for point in record["curve"])
     assert stages(sst_ray.train(**job), reused=False) == []

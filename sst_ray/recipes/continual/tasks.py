@@ -29,8 +29,8 @@ from sst_ray.teaching.evaluation import has_collapsed
 from sst_ray.training.regularizers import REGULARIZERS
 
 # Barlow Twins' loss pulls on the features harder than the others do, and a regularizer must pull in proportion.
-_STRENGTHS = {"pfr": 25.0, "fd": 0.5, "ewc": 100.0}
-_PULL = {"barlow": 1.0, "simclr": 0.3, "simsiam": 0.05}
+_STRENGTHS = {"pfr": 10.0, "fd": 0.5, "ewc": 100.0}
+_PULL = {"barlow": 1.0, "simclr": 0.1, "simsiam": 0.015}
 PROBE_SHARE = 0.3  # the most of a budget that probing takes
 _WARM_UP_SHARE = 0.12  # of the first task, in which the new layers learn from a pretrained backbone that stands still
 _SAMPLE = 256
@@ -63,11 +63,13 @@ def learn_continually(run: Run, phases: list[Phase]) -> None:
 
 def objective_options(settings: ContinualSettings, method: str, remembers: bool) -> dict[str, Any]:
     """With nothing to remember, all methods are alike, and so share their first stage."""
+    frozen = settings.init != "scratch" if settings.freeze_norms is None else settings.freeze_norms
+    backbone_rate = settings.backbone_rate or (0.15 if frozen else 0.4)  # fixed statistics do not absorb large steps
     options: dict[str, Any] = {
         "objective": settings.objective,
         "width": settings.projector_width,
-        "freeze_norms": settings.init != "scratch" if settings.freeze_norms is None else settings.freeze_norms,
-        "backbone_rate": settings.backbone_rate if remembers else 1,
+        "freeze_norms": frozen,
+        "backbone_rate": backbone_rate if remembers else 1,
         "projector_rate": settings.projector_rate if remembers else 1,
         "weigh": method == "ewc" or not remembers,
     }
@@ -165,7 +167,7 @@ class _Learner:
         ):
             steps = math.ceil(share * schedule.step_count(len(table)))
             part = schedule.but(steps=steps, seconds=schedule.seconds and schedule.seconds * share)
-            given = options | {"backbone_rate": 0, "projector_rate": 3} if title == "warm-up" else options
+            given = options | {"backbone_rate": 0, "projector_rate": 1} if title == "warm-up" else options
             fit = run.fit(
                 f"{name}/{title}",
                 model,

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from sst_ray.config.schedule import Augment, Schedule
+from sst_ray.config.train import TrainSettings
 from sst_ray.models.origins import Origin
 from sst_ray.recipes.board import Board, Candidate
 from sst_ray.recipes.measure import STEP_COST, inference_rate
@@ -20,13 +21,14 @@ from sst_ray.recipes.self_training import NOTHING_HELPED
 BASELINE_SHARE = 0.25
 MOST_EPOCHS = 400
 _LAST_SHARE = 0.2  # of each model's training, in which the labels that checked it join in
-_ENOUGH_IMAGES = 10_000  # the input shrinks until the budget shows this many
+_FROZEN_STEP_COST = 1.3  # in forward passes
+_ENOUGH_IMAGES = 7_000  # the input shrinks until the budget shows this many
 _LEAST_SIZE = 128
 
 
 def self_train(run: Run, phases: list[Phase]) -> None:
     settings, inputs, board = run.settings, run.inputs, Board(run)
-    origin = Origin.of(settings.model, settings.init)
+    origin = origin_for(settings)
     start = _sized(run, origin)
     train, check = (inputs.labeled, inputs.val) if inputs.val is not None else hold_out(inputs.labeled, 10)
     scoring = 4 + 1.5 * sum(len(rows) for rows in (check, inputs.test) if rows is not None) / inference_rate(run, start)
@@ -43,7 +45,9 @@ def self_train(run: Run, phases: list[Phase]) -> None:
     best, streams = baseline, []
     for number, phase in enumerate(phases, 1):
         run.phase, name = phase, f"round-{number}"
-        images = phase.decide("images", lambda: max(64, int(run.phase.left() * inference_rate(run, start) / STEP_COST)))
+        images = phase.decide(
+            "images", lambda: max(64, int(run.phase.left() * inference_rate(run, start) / _step_cost(run, origin)))
+        )
         share = min(1, images / sum(len(segment.rows) for segment in phase.segments))
         for segment in phase.segments:
             streams.append(
@@ -60,6 +64,19 @@ def self_train(run: Run, phases: list[Phase]) -> None:
         run.note(NOTHING_HELPED)
 
 
+def origin_for(settings: TrainSettings) -> Origin:
+    return Origin.of(settings.model, settings.init, "dinov2-small" if settings.init == "pretrained" else "resnet18")
+
+
+def _is_frozen(run: Run, origin: Origin) -> bool:
+    """On a CPU, training a pretrained transformer gains less than the steps that it costs."""
+    return bool(origin.patch) and origin.init != "scratch" and not run.phase.decide("gpus", lambda: run.runtime.gpus)
+
+
+def _step_cost(run: Run, origin: Origin) -> float:
+    return _FROZEN_STEP_COST if _is_frozen(run, origin) else STEP_COST
+
+
 def _sized(run: Run, origin: Origin) -> str:
     def new(size: int | None) -> str:
         return run.new_model(origin, run.inputs.describe(origin, size), run.settings.seed)
@@ -70,7 +87,7 @@ def _sized(run: Run, origin: Origin) -> str:
     size = run.description(full).size
 
     def choose() -> int:
-        affordable = run.phase.left() * inference_rate(run, full) / STEP_COST
+        affordable = run.phase.left() * inference_rate(run, full) / _step_cost(run, origin)
         return min(size, max(_LEAST_SIZE, 16 * round(size * (affordable / _ENOUGH_IMAGES) ** 0.5 / 16)))
 
     return new(run.phase.decide("size", choose))
@@ -114,9 +131,10 @@ class _School:
         each = 16 if run.phase.decide("gpus", lambda: run.runtime.gpus) else 4
         batch = tables * run.phase.decide("batch", lambda: each * run.runtime.workers)
         augment = Augment(least_area=0.3, colour=0.4, hue=0.05, grey=0.1 * (tables - 1), colour_chance=0.8)
-        rate = pace * 1e-3 * (batch / 8) ** 0.5
+        rate = pace * 2e-3 * (batch / tables**2 / 4) ** 0.5
         return Schedule(epochs=MOST_EPOCHS * share, seconds=seconds, batch=batch, lr=rate, augment=augment)
 
     def _options(self, teacher: str | None) -> dict[str, Any]:
-        backbone_rate = 1 if self.origin.init == "scratch" else 0.02 if self.origin.patch else 0.5
-        return {"backbone_rate": backbone_rate} | ({"teacher": teacher, "follow": 0.02, "mix": True} if teacher else {})
+        backbone_rate = 1 if self.origin.init == "scratch" else 0.01 if self.origin.patch else 0.5
+        options: dict[str, Any] = {"backbone_rate": 0 if _is_frozen(self.run, self.origin) else backbone_rate}
+        return options | ({"teacher": teacher, "follow": 0.02, "mix": True} if teacher else {})

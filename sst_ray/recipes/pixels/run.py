@@ -30,7 +30,7 @@ from sst_ray.tasks.pixelwise import Tallied, task_of
 from sst_ray.tasks.targets import matrix
 
 _LARGEST_SIZE = 512
-_LEAST_PATCHES = 14  # along a transformer's short side
+_LEAST_PATCHES = 14  # along the short side. A transformer's patches are coarse, so it sees images enlarged
 
 
 @dataclass(kw_only=True)
@@ -39,7 +39,8 @@ class PixelInputs(TrainInputs):
     shape: tuple[int, int]
 
     def describe(self, origin: Origin, size: int | None, crop: float = 1.0) -> Description:
-        size = size or max(min(self.side, _LARGEST_SIZE), _LEAST_PATCHES * (origin.patch or 0), 32)
+        wanted = max(self.side * 3 // 2, _LEAST_PATCHES * origin.patch) if origin.patch else max(self.side, 32)
+        size = size or min(wanted, _LARGEST_SIZE)
         task = "normals" if self.encoding.kind == "normals" else "segment"
         facts = {"task": task, "encoding": self.encoding, "label_shape": self.shape}
         return origin.describe(self.classes, max(32, self.side), size).model_copy(update=facts)

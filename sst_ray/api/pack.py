@@ -1,0 +1,78 @@
+"""`pack`: any source as shuffled, resized, indexed shards."""
+
+import os
+from typing import Any
+
+import pyarrow.compute as pc
+
+from sst_ray import storage
+from sst_ray.data import parts
+from sst_ray.data.load import typical_side
+from sst_ray.data.options import DEFAULTS, ReadOptions
+from sst_ray.data.packing import Shard
+from sst_ray.data.readers.packed import read_index, shard_name
+from sst_ray.data.rows import Skipped, counts, fingerprint, split
+from sst_ray.data.slices import shuffled
+from sst_ray.data.source import list_source
+from sst_ray.errors import InputError
+from sst_ray.reporting.progress import Display
+from sst_ray.runtime.cluster import connect, refuse_unshared_folder
+
+_SHARD_PIXELS = 1 << 28  # at 256 px, about 4,000 images and 100 MB
+_MOST_IN_A_SHARD = 4096
+_PLAN = ".pack.json"
+
+
+def pack(
+    source: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    size: int = 256,
+    address: str | None = None,
+    read: ReadOptions = DEFAULTS,
+) -> dict[str, Any]:
+    """Images keep their labels, parts and proportions, with a short side of at most `size`. The same call resumes."""
+    source, out, display = storage.absolute(source), storage.absolute(out), Display()
+    if f"{out}/".startswith(f"{source}/"):
+        raise InputError(f"--out {out} is inside the source {source}, and would be read as data. Put it elsewhere.")
+    listing = list_source(source, None, read)
+    if listing.doubts:
+        raise InputError(listing.doubts[0])
+    typical_side(listing.rows)  # refuses a source that is mostly unreadable
+    rows, shards = shuffled(listing.rows, 0), []
+    divided = counts(parts.part_of(rows))
+    for part in divided:
+        folder = out if len(divided) == 1 else f"{out}/{part}"
+        pieces = split(
+            rows.filter(pc.equal(parts.part_of(rows), part)), max(16, min(_MOST_IN_A_SHARD, _SHARD_PIXELS // size**2))
+        )
+        shards += [Shard(f"{folder}/{shard_name(number)}", piece, size) for number, piece in enumerate(pieces)]
+    _claim(out, [fingerprint(rows), size])
+
+    missing = [shard for shard in shards if not (storage.exists(shard.url) and read_index(shard.url))]
+    if len(missing) > 1 or (missing and address):
+        with connect(address, None, None):
+            from sst_ray.runtime.decoding import call_each
+
+            refuse_unshared_folder(out)
+            images = 0
+            for done, count in enumerate(call_each([shard.write for shard in missing]), 1):
+                images += count
+                display.show("pack", done / len(missing), images)
+            display.clear()
+    elif missing:  # done before Ray would have started
+        missing[0].write()
+    unreadable = [Skipped(*entry) for shard in shards for entry in read_index(shard.url)["skipped"]]
+    skipped = [entry._asdict() for entry in listing.skipped + unreadable]
+    return {"out": out, "images": len(rows) - len(unreadable), "shards": len(shards), "skipped": skipped}
+
+
+def _claim(out: str, plan: list[Any]) -> None:
+    try:
+        if storage.read_json(f"{out}/{_PLAN}") != plan:
+            if storage.names_in(out):
+                raise InputError(
+                    f"--out {out} holds other files, or shards of other images or another size. Name a new folder."
+                )
+            storage.write_json(f"{out}/{_PLAN}", plan)
+    except OSError as error:
+        raise InputError(f"--out {out} cannot be written: {error}. Name a folder that you can write to.") from error
