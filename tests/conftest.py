@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"  # torch's threads spin while they wait, which is slow on a shared core
+
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
 

@@ -21,14 +21,13 @@ from sst_ray.models.description import Description
 from sst_ray.models.store import find_model, load_description
 from sst_ray.recipes.inputs import refuse_unknown_classes, with_labels
 from sst_ray.reporting.tables import csv_bytes
-from sst_ray.stages.maps import file_name
+from sst_ray.stages.maps import file_name, is_prediction
 from sst_ray.stages.predictor import Outputs
 from sst_ray.tasks.metrics import classification_metrics
 from sst_ray.tasks.pixelwise import Tallied, task_of
 from sst_ray.tasks.targets import class_numbers, matrix
 
 _TABLES = (".csv", ".parquet")
-_OURS = ".sst-ray-predictions"
 Path = str | os.PathLike[str]
 
 
@@ -102,14 +101,9 @@ def _check_map_folder(rows: pa.Table, source: str, target: str) -> None:
     for key in rows["key"].to_pylist():
         if (other := names.setdefault(file_name(key), key)) != key:
             raise InputError(f"{other} and {key} in {source} would both be written as {file_name(key)}. Rename one.")
-    # A PNG that is there already may be an image of the source or a true mask, unless an earlier prediction wrote it.
-    if not storage.exists(f"{target}/{_OURS}") or f"{target}/".startswith(f"{source}/"):
-        present = {file.name for file in find_files(target)} if storage.exists(target) else set()
-        if taken := sorted(present & names.keys()):
-            raise InputError(f"--out {target} already holds {taken[0]}, which would be replaced. Name a new folder.")
-        if present:
-            return
-    storage.write_bytes(f"{target}/{_OURS}", b"")
+    for file in find_files(target) if storage.exists(target) else []:
+        if file.name in names and not is_prediction(file.url):  # it may be a true mask, or an image of the source
+            raise InputError(f"--out {target} already holds {file.name}, which would be replaced. Name a new folder.")
 
 
 def evaluate(

@@ -18,6 +18,8 @@ _REMEDY = "Use --format timm."
 
 def onnx_bytes(model: Classifier) -> bytes:
     description = model.description
+    if not description.classes:
+        raise InputError(f"This is a backbone with no classes, so it has no scores to export. {_REMEDY}")
     if sum(tensor.nbytes for tensor in model.state_dict().values()) > _MOST_BYTES:
         raise InputError(f"{description.architecture} is over the 2 GB that one ONNX file can hold. {_REMEDY}")
     traced = io.BytesIO()

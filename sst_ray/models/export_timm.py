@@ -35,6 +35,7 @@ def timm_bytes(model: Classifier) -> bytes:
         inputs = model.prepare(pixels)
         return (network.head(model.embed(inputs)) if description.taps else network(inputs)).softmax(1)
 
-    require_same_scores(model, scores, "Use --format onnx.")
+    if description.classes:  # a bare backbone is timm's own network
+        require_same_scores(model, scores, "Use --format onnx.")
     notes = metadata(description.model_copy(update={"temperature": 1.0}))
     return tensors_to_bytes(weights, {**notes, "arguments": json.dumps(arguments), "format": "pt"})

@@ -121,6 +121,13 @@ class Origin:
             if self.init != "scratch":
                 torch.nn.init.zeros_(model.head.weight)  # a random head would send noise into good features
             torch.nn.init.zeros_(model.head.bias)
+        elif self._stored and self._stored.encoding:
+            decoder = {
+                name: v for name, v in load_network(self.init).state_dict().items() if not name.startswith("backbone.")
+            }
+            is_same_task = (self._stored.task, self._stored.classes) == (description.task, description.classes)
+            kept = list(decoder.items())[: None if is_same_task else -2]  # the last layer's outputs mean something else
+            model.load_state_dict(dict(kept), strict=False)
         return model.eval()
 
     def _backbone(self, description: Description) -> torch.nn.Module:

@@ -1,7 +1,9 @@
 """Brief measurements of the hardware, for planning."""
 
+import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,13 +12,16 @@ from sst_ray import devices
 from sst_ray.data.load import Canvas
 from sst_ray.devices import Precision
 from sst_ray.models.classifier import Classifier
+from sst_ray.models.description import Description
 from sst_ray.models.engine import Engine
 from sst_ray.models.network import Network
+from sst_ray.models.origins import Origin
 from sst_ray.models.store import load_network, model_folder
 from sst_ray.recipes.run import BaseRun
 from sst_ray.tasks.painter import Painter, Photo
 
 STEP_COST = 3.5  # a training step, in forward passes
+_ENOUGH_FROM_SCRATCH = 1_000_000  # images
 
 
 def inference_rate(run: BaseRun, model: str, workers: int | None = None) -> float:
@@ -25,6 +30,18 @@ def inference_rate(run: BaseRun, model: str, workers: int | None = None) -> floa
     network = run.description(model).model_dump(mode="json", exclude={"temperature"})
     rate = run.phase.decide(f"rate of {model}", lambda: run.agreed(network, lambda: run.runtime.call(measure)))
     return rate * (workers or run.phase.decide("workers", lambda: run.runtime.workers))
+
+
+def affordable_from_scratch(run: BaseRun, describe: Callable[[Origin], Description]) -> Origin:
+    """A network that cannot see enough images learns less than a smaller one that can."""
+    fine, small = (Origin.of(run.settings.model, "scratch", default) for default in ("resnet18", "resnet10t"))
+    origins = [fine, replace(fine, coarse=True), replace(small, coarse=True)]
+
+    def is_affordable(origin: Origin) -> bool:
+        model = run.new_model(origin, describe(origin), run.settings.seed)
+        return (run.phase.budget or math.inf) * inference_rate(run, model) / STEP_COST > _ENOUGH_FROM_SCRATCH
+
+    return origins[run.phase.decide("network", lambda: next((at for at in (0, 1) if is_affordable(origins[at])), 2))]
 
 
 def _stored_models_rate(folder: str, precision: Precision) -> float:

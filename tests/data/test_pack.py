@@ -25,6 +25,7 @@ def source(tmp_path):
     return tmp_path / "loose"
 
 
+@pytest.mark.xdist_group("ray")
 def test_shards_are_mixed_resized_and_indexed_and_packing_resumes(source, tmp_path, monkeypatch):
     monkeypatch.setattr(pack, "_MOST_IN_A_SHARD", 16)
     out = tmp_path / "packed"

@@ -78,6 +78,9 @@ def test_next_months_task_needs_none_of_the_old_images(tmp_path, method):
     assert summary["final"]["metrics"]["accuracy"] is summary["final"]["metrics"]["forgetting"] is None
     torch.testing.assert_close(weights(job["out"]), weights(tmp_path / "whole"), rtol=0, atol=0)
     assert sst_ray.load(job["out"]).predict(next(months[2].rglob("*.png")))["embedding"].ndim == 1
+    assert "conv1.weight" in load_file(sst_ray.export(job["out"], "timm", tmp_path / "backbone.safetensors"))
+    with pytest.raises(sst_ray.InputError, match="backbone with no classes"):
+        sst_ray.predict(job["out"], months[2], tmp_path / "labels.csv")
 
 
 def test_joint_methods_say_that_they_need_the_old_images(tmp_path):

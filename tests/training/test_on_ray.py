@@ -25,6 +25,7 @@ from toys import class_tars, settings_file, stage_folder, stages, toy_job, wait_
 
 import sst_ray
 
+pytestmark = pytest.mark.xdist_group("ray")  # one cluster at a time: their agents want the same port
 BIN = Path(sys.executable).parent
 
 

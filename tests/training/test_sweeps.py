@@ -63,7 +63,7 @@ def swept(tmp_path_factory):
     return root / "run", json.loads((root / "run/summary.json").read_text()), result.stdout
 
 
-@pytest.mark.xdist_group("swept")
+@pytest.mark.xdist_group("ray")
 def test_trials_share_stages_and_a_failure_is_recorded(swept):
     run, summary, printed = swept
     trials = {trial["params"]["case"]: trial for trial in summary["trials"]}
@@ -80,7 +80,7 @@ def test_trials_share_stages_and_a_failure_is_recorded(swept):
         assert [row["case"] for row in csv.DictReader(file)][:2] == ["<script>", "'=1+1"]
 
 
-@pytest.mark.xdist_group("swept")
+@pytest.mark.xdist_group("ray")
 def test_the_best_trials_settings_make_the_sweeps_model_again(swept, tmp_path):
     run, summary, _ = swept
     assert summary["best"]["check"] == max(t["check"] for t in summary["trials"] if t["status"] == "done")
@@ -89,7 +89,7 @@ def test_the_best_trials_settings_make_the_sweeps_model_again(swept, tmp_path):
     assert "(best)" in sst_ray.report(run) and "baseline" in sst_ray.report(run / "trials" / summary["best"]["name"])
 
 
-@pytest.mark.xdist_group("swept")
+@pytest.mark.xdist_group("ray")
 def test_the_page_of_200_trials_is_small_and_sorts_in_a_browser(swept, tmp_path, chromium):
     run = shutil.copytree(swept[0], tmp_path / "run")
     many = [{**swept[1]["trials"][n % 4], "name": f"t{n}", "seconds": n * 37 % 200} for n in range(200)]
@@ -106,6 +106,19 @@ def test_the_page_of_200_trials_is_small_and_sorts_in_a_browser(swept, tmp_path,
     )
     assert found["spent"] == list(range(199, -1, -1))
     assert found["scripts"] == 1 and "<script>" in found["text"]
+
+
+@pytest.mark.xdist_group("ray")
+def test_a_continual_trial_on_two_workers_equals_a_run_on_one(tmp_path):
+    job = continual_job(tmp_path, schedule={"optimizer": "sgd", "lr": 0.002, "steps": 2, "batch": 7})
+    sst_ray.continual(**{**job, "out": tmp_path / "one"})
+    command = [sys.executable, "-m", "sst_ray", "sweep", sweep_file(tmp_path, {"method": ["pfr"]}, "continual", job)]
+    subprocess.run([*command, "--workers", "2"], check=True, timeout=600)
+    stages = json.loads((job["out"] / "summary.json").read_text())["stages"]
+    fits = [stage for stage in stages if stage["name"].endswith("/fit")]
+    assert [stage["device_seconds"] for stage in fits] == pytest.approx([2 * stage["seconds"] for stage in fits])
+    one, two = ({k: v for k, v in weights(run).items() if "backbone" in k} for run in (tmp_path / "one", job["out"]))
+    torch.testing.assert_close(two, one, rtol=1e-2, atol=1e-3)
 
 
 @pytest.mark.parametrize(

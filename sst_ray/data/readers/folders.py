@@ -134,7 +134,7 @@ def _doubts(source: str, paths: list[Path]) -> list[str]:
     if names & _HOLDERS and names & _PIXEL_TARGETS:
         return [
             f"{source} has the folders {some(below)}, which look like images and their per-pixel labels. "
-            "If they are classes, add --set read.class_level=1."
+            "To train on them, add --task segment or --task normals. If they are classes, add --set read.class_level=1."
         ]
     shared = [name for name, count in Counter(name for inner in below.values() for name in inner).items() if count > 1]
     held = [name for outer, inner in below.items() if outer.lower() in _HOLDERS for name in inner]

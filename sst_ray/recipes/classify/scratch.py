@@ -1,17 +1,14 @@
 """`auto` without outside weights. There is no better teacher than the student, so it teaches itself as it trains."""
 
-from dataclasses import replace
-
 import pyarrow as pa
 
-from sst_ray.models.origins import Origin
 from sst_ray.recipes.board import Board
 from sst_ray.recipes.classify import advice
 from sst_ray.recipes.classify.run import Run
 from sst_ray.recipes.classify.students import Student, run_lessons
 from sst_ray.recipes.classify.symmetry import safe_augment
 from sst_ray.recipes.labelling import pseudo_labels
-from sst_ray.recipes.measure import STEP_COST, inference_rate
+from sst_ray.recipes.measure import affordable_from_scratch, inference_rate
 from sst_ray.recipes.plan import Phase
 from sst_ray.recipes.run import CLOSING_SECONDS
 from sst_ray.recipes.self_training import NOTHING_HELPED
@@ -19,11 +16,13 @@ from sst_ray.stages.predictor import Outputs
 
 _BASELINE_SHARE = 0.2
 _LABEL_SHARE = 0.08
-_ENOUGH_IMAGES = 1_000_000  # a network that cannot see this many learns less than a smaller one that can
 
 
 def self_train(run: Run, phases: list[Phase]) -> None:
-    board, origin = Board(run), _affordable(run)
+    board, origin = (
+        Board(run),
+        affordable_from_scratch(run, lambda origin: run.inputs.describe(origin, run.settings.size)),
+    )
     student = Student.sized(run, board, origin, safe_augment(run, None), run.phase.left())
     scoring = student.scoring_seconds()
 
@@ -64,19 +63,3 @@ def self_train(run: Run, phases: list[Phase]) -> None:
         advice.write_doubtful_labels(run, best.check)
     if best is baseline:
         run.note(NOTHING_HELPED)
-
-
-def _affordable(run: Run) -> Origin:
-    settings = run.settings
-    fine = Origin.of(settings.model, "scratch")
-    origins = [
-        fine,
-        replace(fine, coarse=True),
-        replace(Origin.of(settings.model, "scratch", "resnet10t"), coarse=True),
-    ]
-
-    def is_enough(origin: Origin) -> bool:
-        model = run.new_model(origin, run.inputs.describe(origin, settings.size), settings.seed)
-        return run.phase.left() * inference_rate(run, model) / STEP_COST > _ENOUGH_IMAGES
-
-    return origins[run.phase.decide("network", lambda: next((at for at in (0, 1) if is_enough(origins[at])), 2))]

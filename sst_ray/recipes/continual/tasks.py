@@ -19,7 +19,7 @@ from sst_ray.recipes.continual.inputs import Run
 from sst_ray.recipes.continual.probing import Probing
 from sst_ray.recipes.continual.record import History
 from sst_ray.recipes.labelling import pseudo_labels
-from sst_ray.recipes.measure import STEP_COST, inference_rate
+from sst_ray.recipes.measure import STEP_COST, affordable_from_scratch, inference_rate
 from sst_ray.recipes.plan import Phase
 from sst_ray.recipes.run import CLOSING_SECONDS
 from sst_ray.stages.fit import Fit
@@ -41,6 +41,8 @@ def learn_continually(run: Run, phases: list[Phase]) -> None:
     settings, first = run.settings, phases[0]
     origin = Origin.of(settings.model, settings.init)
     side = first.decide("side", lambda: typical_side(first.segments[0].rows))
+    if settings.init == "scratch" and settings.plans_itself:
+        origin = affordable_from_scratch(run, lambda origin: origin.describe([], side, settings.size))
     start = run.new_model(origin, origin.describe([], side, settings.size), settings.seed)
     sets = ({"probe": run.inputs.probe} if run.inputs.probe else {}) | {
         f"transfer to {n}": s for n, s in run.inputs.transfer.items()
