@@ -48,11 +48,14 @@ PRESETS = {
 PEERS = ("fine-tune", "fine-tune-scratch", "probe")
 
 
-def run_preset(task, method, data, seconds, out):
+def run_preset(task, method, data, seconds, out, one_core):
     command = [sys.executable, "-m", "sst_ray", "train", "--time", f"{seconds}s", "--seed", str(task.seed)]
     command += ["--labeled", data / task.labeled, "--unlabeled", data / task.unlabeled, "--out", out, *PRESETS[method]]
+    command += [*(["--shots", str(task.shots)] if task.shots else []), *["--inline"] * one_core]
     start = time.time()
-    subprocess.run([*command, *(["--shots", str(task.shots)] if task.shots else [])], check=True, stdout=sys.stderr)
+    subprocess.run(
+        command, check=True, stdout=sys.stderr, env=os.environ | {"OMP_NUM_THREADS": "1"} if one_core else None
+    )
     took = time.time() - start
     summary = json.loads((out / "summary.json").read_text())
     final = evaluate(out, data / task.test)
@@ -71,7 +74,7 @@ def run_peer(task, method, data, seconds):
     if method == "probe":
         guesses = peers.linear_probe(*given)
     else:
-        guesses = peers.fine_tune(*given, seconds * os.cpu_count(), task.seed, pretrained=method == "fine-tune")
+        guesses = peers.fine_tune(*given, seconds, task.seed, pretrained=method == "fine-tune")
     return {"accuracy": float(np.mean(guesses == class_numbers(test, classes)))}
 
 
@@ -81,15 +84,18 @@ def main():
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
     parser.add_argument("--out", type=Path, default=Path("runs/accuracy"))
     parser.add_argument("--seconds", type=int, default=600)
+    parser.add_argument(
+        "--one-core", action="store_true", help="one thread and no Ray, so that rows can run side by side"
+    )
     options = parser.parse_args()
     data = options.data.resolve()
     options.out.mkdir(parents=True, exist_ok=True)
     for task, method in (row.split(":") for row in options.rows):
-        name = f"{task}.{method}.{options.seconds}s"
+        name = f"{task}.{method}.{options.seconds}s" + " on one core" * options.one_core
         if method in PEERS:
-            result = run_peer(TASKS[task], method, data, options.seconds)
+            result = run_peer(TASKS[task], method, data, options.seconds * (1 if options.one_core else os.cpu_count()))
         else:
-            result = run_preset(TASKS[task], method, data, options.seconds, options.out / name)
+            result = run_preset(TASKS[task], method, data, options.seconds, options.out / name, options.one_core)
         (options.out / f"{name}.json").write_text(json.dumps(result))
 
     print("| Task | Method | Budget | Accuracy | Calibration error | Took | Delivered |\n" + "|---" * 7 + "|")

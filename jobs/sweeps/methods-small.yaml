@@ -12,6 +12,6 @@ settings:
   model: resnet10t
   size: 16
   projector_width: 512
-  schedule: {steps: 100, batch: 64, lr: 0.002}
+  schedule: {steps: 80, batch: 64, lr: 0.002}
 space:
   method: [cassle, cj, joint, ft, ewc, fd, pfr]

@@ -9,8 +9,6 @@ from sst_ray import distributed
 from sst_ray.data.pixels.encoding import IGNORED
 from sst_ray.tasks.pixel_task import PixelTask
 
-_SHARPNESS = 2.0  # of soft pseudo-labels
-
 
 class Segment(PixelTask):
     metric = "miou"
@@ -24,7 +22,7 @@ class Segment(PixelTask):
         return (stored == torch.arange(len(self.classes), device=stored.device)).float()
 
     def pseudo_targets(self, outputs: torch.Tensor, hard: bool) -> torch.Tensor:
-        return self.targets(outputs.argmax(-1, keepdim=True)) if hard else (_SHARPNESS * outputs).softmax(-1)
+        return self.targets(outputs.argmax(-1, keepdim=True)) if hard else outputs.softmax(-1)
 
     def losses(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         return -(targets * outputs.log_softmax(-1)).sum(-1)

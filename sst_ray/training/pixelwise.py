@@ -50,10 +50,11 @@ class Pixelwise(Objective):
         )
         outputs = self.model.at(self.model.maps(torch.cat(views)), torch.cat(points)).split(list(map(len, views)))
         with torch.autocast(outputs[0].device.type, enabled=False):
-            return torch.stack(list(map(self._mean_loss, outputs, targets))).mean()
+            return torch.stack(list(map(self._mean_loss, outputs, targets, self.labelled))).mean()
 
-    def _mean_loss(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        weights = self.task.weights(targets)
+    def _mean_loss(self, outputs: torch.Tensor, targets: torch.Tensor, labelled: bool) -> torch.Tensor:
+        # A teacher already favours rare classes, and weighting its labels again would make them spread.
+        weights = self.task.weights(targets) if labelled else targets.any(-1).float()
         total = distributed.total(weights.sum()).clamp(min=1e-6)  # a mask may be all ignored
         return (self.task.losses(outputs, targets) * weights).sum() * distributed.world() / total
 
