@@ -57,8 +57,7 @@ def self_train(run: Run, phases: list[Phase]) -> None:
             "self-train", lambda: run.phase.left() - run.runtime.train_start_seconds - school.reserve
         )
         latest, checked = school.train(name, checked, pa.concat_tables(streams), seconds)
-        # So few labels are held out that a tie is likely, and then the model that saw more data is the better bet.
-        best = best if best.check and best.beats(latest, 0 if inputs.val is not None else 1) else latest
+        best = latest if best.check is None or latest.beats(best) else best
         board.publish(final=best)
     if best is baseline:
         run.note(NOTHING_HELPED)
