@@ -16,7 +16,7 @@ def request_url(checkpoint_url: str) -> str:
 @contextlib.contextmanager
 def deferred_interrupts(checkpoint_url: str) -> Iterator[Callable[[], bool]]:
     """Gives a function that says whether to save and stop. A second signal does not wait."""
-    signalled, looked = [], time.time()
+    signalled, looked = list[int](), time.time()
 
     def note(number: int, frame: object) -> None:
         if signalled:
