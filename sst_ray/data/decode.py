@@ -144,7 +144,7 @@ def decoder_errors(options: ReadOptions) -> Iterator[None]:
 
 
 def _deep_png(content: bytes, opened: Image.Image) -> tiff.Raster:
-    values = np.atleast_3d(imagecodecs.pngdecode_sized(content))
+    values = np.atleast_3d(imagecodecs.png_decode(content))
     orientation = opened.getexif().get(ExifTags.Base.Orientation, 1)
     if values.shape[2] in (2, 4):
         return tiff.Raster(values[..., :-1], values[..., -1], orientation)

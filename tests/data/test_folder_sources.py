@@ -83,7 +83,7 @@ def test_a_test_folder_among_classes_is_for_the_user_to_explain(tmp_path):
 
 def test_two_levels_of_folders_are_for_the_user_to_choose_between(tmp_path):
     source = build(tmp_path, *(f"{site}/{k}/1.png" for site in ("north", "south") for k in ("cat", "dog")))
-    with pytest.raises(InputError, match=r"north, south.*cat, dog.*data\.class_level"):
+    with pytest.raises(InputError, match=r"north, south.*cat, dog.*read\.class_level"):
         listed(source, "labeled")
     assert list(labels(source, class_level=2).values()) == ["cat", "dog"] * 2
     assert set(labels(source, "unlabeled").values()) == {None}

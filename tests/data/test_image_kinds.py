@@ -151,7 +151,7 @@ def test_missing_values_are_black_and_do_not_set_the_scale():
 def test_many_bands_need_a_choice_which_travels_in_the_rows(tmp_path, write, widen):
     bands = np.dstack([noise(0, 16, 16), noise(1, 16, 16)])
     source = build(tmp_path, files={"tile.tif": write(widen(bands))})
-    with pytest.raises(InputError, match=r"6 bands.*--set data\.bands=\[4,3,2\]"):
+    with pytest.raises(InputError, match=r"6 bands.*--set read\.bands=\[4,3,2\]"):
         typical_side(listed(source).rows)
     assert (load(listed(source, bands=(4, 3, 2)).rows, 16).pixels[0] == bands[..., [3, 2, 1]]).all()
     assert "band 7" in load(listed(source, bands=(7, 3, 2)).rows, 16).causes[0]
@@ -181,7 +181,7 @@ def test_transparency_is_laid_on_white():
 def test_too_many_pixels_are_refused_from_the_header(side):
     header = b"IHDR" + struct.pack(">2I5B", side, side, 8, 2, 0, 0, 0)
     content = encoded(noise(0))
-    with pytest.raises(UnreadableImage, match=r"data\.max_pixels"):
+    with pytest.raises(UnreadableImage, match=r"read\.max_pixels"):
         read_image(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
 
 

@@ -43,9 +43,9 @@ def test_lists_as_spreadsheets_save_them(tmp_path, form):
         (CLEAN.encode("utf-16"), "CSV UTF-8"),
         (CLEAN.replace("sea lion", '"sea lion'), "quotation marks"),
         (CLEAN.replace("sea lion", "lion, sea"), "line 3 has more cells"),
-        (CLEAN.replace("sea lion", "Cat"), r"Cat and cat.*data\.label_case"),
-        ("id,colour,shape\n00042,red,round\n00043,red,flat\n", r"colour, shape.*data\.label_column"),
-        ("id,class,category\n00042,a,b\n00043,c,d\n", r"data\.label_column"),
+        (CLEAN.replace("sea lion", "Cat"), r"Cat and cat.*read\.label_case"),
+        ("id,colour,shape\n00042,red,round\n00043,red,flat\n", r"colour, shape.*read\.label_column"),
+        ("id,class,category\n00042,a,b\n00043,c,d\n", r"read\.label_column"),
         ("id,a,b\n00042,1,1\n00043,0,0\n00044,1,0\n", "none or several"),
         ("id,a,b\n" + "00042,1,0\n00043,0,1\n" * 3 + "00044,#REF!,0\n", "line 8 has #REF! in the column a"),
         (CLEAN + "".join(f"{n}.jpg,cat\n" for n in range(100, 104)), "mostly unreadable"),
@@ -73,7 +73,7 @@ def test_a_list_given_as_the_source_picks_the_images(tmp_path):
     )
     assert labels(tmp_path / "pets.csv") == labels(tmp_path / "lists/up.csv") == TRUTH
     build(tmp_path, files={"lists/ids.csv": SAVED_AS["ids"]})
-    with pytest.raises(InputError, match=r"data\.image_folder"):
+    with pytest.raises(InputError, match=r"read\.image_folder"):
         listed(tmp_path / "lists/ids.csv")
     assert labels(tmp_path / "lists/ids.csv", image_folder=str(tmp_path)) == TRUTH
 
@@ -136,7 +136,7 @@ def test_captions_leave_the_folders_their_say(tmp_path):
 
 def test_folders_and_lists_that_disagree_are_for_the_user_to_choose_between(tmp_path):
     source = build(tmp_path, "cat/1.jpg", "dog/2.jpg", files={"out.csv": "key,label\ncat/1.jpg,dog\ndog/2.jpg,dog\n"})
-    with pytest.raises(InputError, match=r"cat/1\.jpg is cat by its folder.*data\.labels=out\.csv"):
+    with pytest.raises(InputError, match=r"cat/1\.jpg is cat by its folder.*read\.labels=out\.csv"):
         listed(source, "labeled")
     assert list(labels(source, labels="folders").values()) == ["cat", "dog"]
     build(tmp_path, files={"new.csv": "key,label\ncat/1.jpg,lynx\ndog/2.jpg,dog\n"})

@@ -119,9 +119,9 @@ def test_parquet_columns(tmp_path):
     images = list(SIX.values())[:2]
     columns = {"left": images, "right": images[::-1], "class": ["a", "b"], "category": ["x", "y"]}
     source = build(tmp_path, files={"a.parquet": parquet_of(columns)})
-    with pytest.raises(InputError, match=r"left, right.*data\.image_column"):
+    with pytest.raises(InputError, match=r"left, right.*read\.image_column"):
         listed(source)
-    with pytest.raises(InputError, match=r"data\.label_column"):
+    with pytest.raises(InputError, match=r"read\.label_column"):
         listed(source, "labeled", image_column="right")
     rows = listed(source, "labeled", image_column="right", label_column="category").rows
     assert rows["label"].to_pylist() == ["x", "y"]
