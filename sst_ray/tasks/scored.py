@@ -26,7 +26,8 @@ class Scored:
         """Whether these scores are nearer the truth, by that many standard errors."""
         mine, theirs = self.like(other), other.like(self)
         lead = metrics.brier_scores(theirs.scores, theirs.truth) - metrics.brier_scores(mine.scores, mine.truth)
-        return bool(lead.mean() > by_errors * lead.std() / len(lead) ** 0.5)
+        variance = lead.var() + 0.25 / len(lead)  # a few images may agree by chance, so one that does not is imagined
+        return bool(lead.mean() > by_errors * (variance / len(lead)) ** 0.5)
 
     @property
     def right(self) -> np.ndarray:

@@ -28,7 +28,7 @@ def test_example(tmp_path, monkeypatch, tree, command, printed):
     build(tmp_path, files={path: content_of(path, re.sub(r"(?m)^    ", "", text)) for path, text in entries})
     monkeypatch.chdir(tmp_path)
     source, *flags = shlex.split(command)[2:]
-    settings = dict(flag.removeprefix("data.").split("=") for flag in flags[1::2])
+    settings = dict(flag.removeprefix("read.").split("=") for flag in flags[1::2])
     result = check(source, **{name: yaml.safe_load(value) for name, value in settings.items()})
     assert set(printed.splitlines()) <= set(describe(result).splitlines())
     assert result["skipped"] == result["notes"] == []

@@ -8,6 +8,7 @@ from scipy import stats
 
 from sst_ray.data.lookalikes import Lookalikes, signatures
 from sst_ray.tasks import metrics
+from sst_ray.tasks.scored import Scored
 from sst_ray.teaching.linear import Head, Space, folds
 from sst_ray.teaching.probe import accuracy_kept, fit_probes
 from sst_ray.teaching.relatedness import relatedness
@@ -122,3 +123,12 @@ def test_plain_images_are_copies_only_when_equal():
     known = Lookalikes(signatures(np.concatenate([water[:30], photos[:30]])))
     assert known.among(signatures(water)).tolist() == [True] * 30 + [False] * 30
     assert known.among(signatures(photos + random.integers(0, 3, photos.shape))).tolist() == [True] * 30 + [False] * 30
+
+
+def test_two_images_cannot_show_a_clear_lead():
+    def scored(count, right):
+        return Scored(np.tile([[right, 1 - right], [1 - right, right]], (count // 2, 1)), np.arange(count) % 2)
+
+    assert scored(2, 0.9).beats(scored(2, 0.5))
+    assert not scored(2, 0.9).beats(scored(2, 0.5), by_errors=2)
+    assert scored(40, 0.9).beats(scored(40, 0.5), by_errors=2)
