@@ -7,9 +7,19 @@ settings:
   val: ../shared/data/eurosat/labeled-1
   test: ../shared/data/eurosat/test
   unlabeled: ../shared/data/eurosat/unlabeled
-  preset: soft
-  supervised: {epochs: 20, lr: 0.001, augment: {turn: true}}
-  pretrain: {epochs: 2, batch: 32, augment: {turn: true}}
+  preset: paper # which delivers its last model, so that the schedules are what is compared
+  init: pretrained
+  pseudo_labels: soft
+  supervised: &adamw
+    optimizer: adamw
+    epochs: 20
+    batch: 32
+    lr: 0.001
+    weight_decay: 0.05
+    warmup: 0.05
+    drop_every: null
+    augment: {least_area: 0.5, turn: true}
+  pretrain: {<<: *adamw, epochs: 2, lr: 0.002}
 space:
   schedule:
     cases:
