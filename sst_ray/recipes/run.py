@@ -196,8 +196,9 @@ class BaseRun(ABC):
         """Those that are left to this run. It waits for any that another trial of its sweep is computing."""
         with contextlib.ExitStack() as claims:
             todo: dict[str, S] = {}
+            counted = {entry["key"] for entry in self.summary.content["stages"]}
             for stage in stages:
-                if stage.key in todo:
+                if stage.key in todo or stage.key in counted:
                     continue
                 waited = self.company.claim(stage, claims)
                 self.summary.waited += waited

@@ -31,6 +31,7 @@ def test_a_run_scores_every_task_and_delivers_a_model_that_predicts(learned):
     job, summary = learned
     final, matrix = summary["final"]["metrics"], [model["task_accuracies"] for model in summary["models"][1:]]
     assert [model["name"] for model in summary["models"]] == ["start", "task-1", "task-2"]
+    assert len({stage["key"] for stage in summary["stages"]}) == len(summary["stages"])
     assert "baseline" not in summary and summary["status"] == "done"
     assert min(final["accuracy"], final["knn_accuracy"], final["transfer"]["<b>other"]) > 0.6
     assert final["forgetting"] == pytest.approx(matrix[0][0] - matrix[1][0])

@@ -104,7 +104,7 @@ def read_inputs(settings: TrainSettings, plain: Sources) -> PixelInputs:
         if sets[role] is not None:
             usual_shape(sets[role], encoding)
     if encoding.ignored:
-        sources.notes.append(f"Pixels of value {', '.join(map(encoding.name_of, encoding.ignored))} are ignored.")
+        sources.notes.append(f"Any pixels of value {', '.join(map(encoding.name_of, encoding.ignored))} are ignored.")
     if settings.hold_out and sets["val"] is None:
         sets["labeled"], sets["val"] = hold_out(sets["labeled"], 5)
     classes = settings.classes or list(map(encoding.name_of, encoding.values))
