@@ -1,8 +1,10 @@
 """Whole files on any fsspec filesystem, written so that a reader never sees half of one."""
 
+import contextlib
 import json
 import os
 import uuid
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -82,6 +84,19 @@ def write_bytes(url: str, content: bytes) -> None:
     finally:
         if os.path.exists(partial):
             os.unlink(partial)
+
+
+@contextlib.contextmanager
+def writing(out: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"--out {out} cannot be written: {error}. Name a folder that you can write to.") from error
+
+
+def refuse_inside(out: str, source: str) -> None:
+    if f"{out}/".startswith(f"{source}/"):
+        raise InputError(f"--out {out} is inside the source {source}, and would be read as data. Put it elsewhere.")
 
 
 def read_json(url: str) -> Any:

@@ -32,8 +32,7 @@ def pack(
 ) -> dict[str, Any]:
     """Images keep their labels, parts and proportions, with a short side of at most `size`. The same call resumes."""
     source, out, display = storage.absolute(source), storage.absolute(out), Display()
-    if f"{out}/".startswith(f"{source}/"):
-        raise InputError(f"--out {out} is inside the source {source}, and would be read as data. Put it elsewhere.")
+    storage.refuse_inside(out, source)
     listing = list_source(source, None, read)
     if listing.doubts:
         raise InputError(listing.doubts[0])
@@ -67,12 +66,10 @@ def pack(
 
 
 def _claim(out: str, plan: list[Any]) -> None:
-    try:
+    with storage.writing(out):
         if storage.read_json(f"{out}/{_PLAN}") != plan:
             if storage.names_in(out):
                 raise InputError(
                     f"--out {out} holds other files, or shards of other images or another size. Name a new folder."
                 )
             storage.write_json(f"{out}/{_PLAN}", plan)
-    except OSError as error:
-        raise InputError(f"--out {out} cannot be written: {error}. Name a folder that you can write to.") from error

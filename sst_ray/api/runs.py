@@ -54,8 +54,7 @@ def _run(command: str, given: dict[str, Any], dry_run: bool, started: float) -> 
 
 def check_out(out: str, command: str, sources: Iterable[str]) -> None:
     for source in sources:
-        if f"{out}/".startswith(f"{source}/"):
-            raise InputError(f"--out {out} is inside the source {source}, and would be read as data. Put it elsewhere.")
+        storage.refuse_inside(out, source)
     try:
         names = storage.names_in(out)
         present = {"model", "summary.json", "config.yaml", "report.html"}.intersection(names)

@@ -75,7 +75,10 @@ def validated(kind: type[S], values: dict[str, Any]) -> S:
 
 def as_yaml(settings: RunSettings) -> bytes:
     """A file that --config accepts."""
-    content = settings.model_dump(mode="json", exclude={*settings.unused, "estimate"})
+    return yaml_bytes(settings.model_dump(mode="json", exclude={*settings.unused, "estimate"}))
+
+
+def yaml_bytes(content: dict[str, Any]) -> bytes:
     return yaml.safe_dump(content, sort_keys=False, allow_unicode=True).encode()
 
 

@@ -58,7 +58,7 @@ def carry_out(settings: RunSettings, started: float, company: Company | None = N
     out, company, recipe = settings.out, company or Company(settings.out), recipe_for(settings)
     display, sources = Display(company.quiet), Sources(settings, f"{company.home}/index")
     with contextlib.ExitStack() as held:
-        with writing(out):
+        with storage.writing(out):
             inputs = recipe.read_inputs(settings, sources)
             held.enter_context(sole_use(out))
             for segment in inputs.stream:
@@ -98,14 +98,6 @@ def carry_out(settings: RunSettings, started: float, company: Company | None = N
         summary.write(status="done")
         write_report(out)
         return summary.write()  # again, to count the report's time
-
-
-@contextlib.contextmanager
-def writing(out: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"--out {out} cannot be written: {error}. Name a folder that you can write to.") from error
 
 
 @contextlib.contextmanager

@@ -5,10 +5,8 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
-import yaml
-
 from sst_ray import storage
-from sst_ray.config.resolve import read_settings
+from sst_ray.config.resolve import read_settings, yaml_bytes
 from sst_ray.config.sweep import Point
 from sst_ray.models.store import copy_model
 from sst_ray.reporting.summary import Summary
@@ -66,9 +64,7 @@ class Ledger:
             folder = self.folder(best["name"])
             copy_model(f"{folder}/model", f"{out}/model")
             settings = {key: v for key, v in read_settings(f"{folder}/config.yaml").items() if key not in _OF_THE_PLACE}
-            storage.write_bytes(
-                f"{out}/{_BEST}", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode()
-            )
+            storage.write_bytes(f"{out}/{_BEST}", yaml_bytes(settings))
             run = storage.read_json(f"{folder}/summary.json")
             changes |= {key: run[key] for key in ("baseline", "start", "final", "gain", "judged_on") if key in run}
             self._delivered = best["name"]

@@ -7,13 +7,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import yaml
-
 from sst_ray import storage
+from sst_ray.config.resolve import yaml_bytes
 from sst_ray.config.run import RunSettings
 from sst_ray.config.sweep import Point, SweepSettings
 from sst_ray.errors import InputError, RunError
-from sst_ray.recipes.session import recipe_for, sole_use, writing
+from sst_ray.recipes.session import recipe_for, sole_use
 from sst_ray.reporting.meter import Meter
 from sst_ray.reporting.page import write_report
 from sst_ray.reporting.progress import Display
@@ -37,7 +36,7 @@ def carry_out_sweep(settings: SweepSettings, corners: list[RunSettings], started
     least = _START_SECONDS + _LEAST_TRIAL_SECONDS + _CLOSING_SECONDS
     if (settings.budget or least) < least:
         raise InputError(f"The budget is too small for a sweep. The least that will do is --time {least}s.")
-    with writing(out):
+    with storage.writing(out):
         data = check_trials(corners, f"{out}/index")
     meter = Meter(settings.price, settings.node_prices)
     with sole_use(out), connect(settings.address, settings.workers, f"{out}/ray.log"):
@@ -56,7 +55,7 @@ def carry_out_sweep(settings: SweepSettings, corners: list[RunSettings], started
         ledger = Ledger(Summary(out, started, meter, **facts), slots.count)
         storage.write_bytes(f"{out}/trials/.sweep", b"")
         content = settings.model_dump(mode="json", exclude_none=True)
-        storage.write_bytes(f"{out}/config.yaml", yaml.safe_dump(content, sort_keys=False, allow_unicode=True).encode())
+        storage.write_bytes(f"{out}/config.yaml", yaml_bytes(content))
         queue = _Queue(
             settings, data, ledger, display, slots.threads, started + (settings.budget or math.inf) - _CLOSING_SECONDS
         )
