@@ -8,6 +8,7 @@ _HOMES = {
     "continual": "sst_ray.api.runs",
     "sweep": "sst_ray.api.sweep",
     "demo": "sst_ray.api.demo",
+    "smoke": "sst_ray.api.smoke",
     "predict": "sst_ray.api.predict",
     "evaluate": "sst_ray.api.predict",
     "load": "sst_ray.api.model",

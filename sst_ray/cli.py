@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 import sst_ray
-from sst_ray.errors import InputError, RunError
+from sst_ray.errors import InputError, RunError, StorageError
 
 _SKIPPED_SHOWN = 10
 
@@ -31,6 +31,9 @@ def main(arguments: list[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         command(**options)
+    except StorageError as error:
+        print(f"sst-ray: stopped, as {error}. Once that is mended, the same command resumes a run.", file=sys.stderr)
+        return 1
     except (InputError, RunError) as error:
         print(f"sst-ray: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
@@ -49,6 +52,12 @@ def _run(name: str, **options: Any) -> None:
     else:
         lines = [*(standings.of_summary(result).lines() if name == "sweep" else []), *words.verdict(result)]
     print("\n".join(lines))
+
+
+def _smoke(**options: Any) -> None:
+    from sst_ray.api.smoke import describe, smoke
+
+    print(describe(smoke(**options)))
 
 
 def _predict(set: list[str], **options: Any) -> None:
@@ -161,6 +170,10 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("demo", partial(_run, "demo"), "Run a small job on Ray, on images that need no download.")
     add("--out", default="runs/demo", metavar="RUN", help="the run folder (default: %(default)s)")
+
+    add = command("smoke", _smoke, "Prove a new cluster's storage, devices and collectives, in about two minutes.")
+    add("--out", required=True, metavar="DIR", help="a path or URL that all nodes reach; it is left as it was")
+    add_cluster(add, "training workers (default: one per GPU, or else one per node)")
 
     add = command("train", partial(_run, "train"), "Train on labelled and unlabelled images. The same command resumes.")
     add("--labeled", metavar="SRC", help="labelled images: a path, URL, glob or brace range")

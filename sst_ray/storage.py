@@ -1,11 +1,14 @@
-"""Whole files on any fsspec filesystem, written so that a reader never sees half of one."""
+"""Whole files on any fsspec filesystem, written so that a reader never sees half of one. Requests are retried."""
 
 import contextlib
+import errno
 import json
 import os
+import tempfile
 import uuid
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any, BinaryIO
 from urllib.parse import urlsplit
 
 import fsspec
@@ -13,7 +16,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from sst_ray.errors import InputError
+from sst_ray.errors import InputError, StorageError
+from sst_ray.retries import retried
 
 
 def is_local(url: str) -> bool:
@@ -45,45 +49,72 @@ def filesystem(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
 
 
 def exists(url: str) -> bool:
+    if is_local(url):
+        return os.path.exists(url)
     fs, path = filesystem(url)
-    return bool(fs.exists(path))
+    try:
+        return bool(retried(lambda: fs.info(path), url))  # fsspec's `exists` takes a store that is down for a no
+    except FileNotFoundError:
+        return False
 
 
 def names_in(url: str) -> list[str]:
     """The sorted names in a folder, and none if it is missing."""
     fs, path = filesystem(url)
     try:
-        return sorted(entry.rstrip("/").rpartition("/")[2] for entry in fs.ls(path, detail=False))
+        return sorted(entry.rstrip("/").rpartition("/")[2] for entry in retried(lambda: fs.ls(path, detail=False), url))
     except FileNotFoundError:
         return []
 
 
 def remove(url: str) -> None:
     fs, path = filesystem(url)
-    if fs.exists(path):
-        fs.rm(path if is_local(url) and fs.isdir(path) else [path], recursive=True)
+    with contextlib.suppress(FileNotFoundError):
+        retried(lambda: fs.rm(path if is_local(url) and fs.isdir(path) else [path], recursive=True), url)
 
 
 def read_bytes(url: str) -> bytes:
     fs, path = filesystem(url)
-    return bytes(fs.cat_file(path))
+    return bytes(retried(lambda: fs.cat_file(path), url))
 
 
 def write_bytes(url: str, content: bytes) -> None:
-    fs, path = filesystem(url)
-    if not is_local(url):
-        fs.pipe_file(path, content)  # an object appears whole or not at all
-        return
-    folder, name = os.path.split(path)
-    os.makedirs(folder, exist_ok=True)
-    partial = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}")
-    try:
-        with open(partial, "wb") as file:
+    if is_local(url):
+        with _new_file(url) as file:
             file.write(content)
-        os.replace(partial, path)
+    else:
+        fs, path = filesystem(url)
+        retried(lambda: fs.pipe_file(path, content), url)  # an object appears whole or not at all
+
+
+@contextlib.contextmanager
+def _new_file(url: str) -> Iterator[BinaryIO]:
+    """A local file that takes the place of `url` once it is complete."""
+    folder, name = os.path.split(url) if is_local(url) else (tempfile.gettempdir(), "sst-ray")
+    unfinished = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}")
+    try:
+        os.makedirs(folder, exist_ok=True)
+        with open(unfinished, "wb") as file:
+            yield file
+        if is_local(url):
+            os.replace(unfinished, url)
+        else:
+            fs, path = filesystem(url)
+            retried(lambda: fs.put_file(unfinished, path), url)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise StorageError(f"there is no room to write to {folder} ({error.strerror})") from error
+        raise
     finally:
-        if os.path.exists(partial):
-            os.unlink(partial)
+        if os.path.exists(unfinished):
+            os.unlink(unfinished)
+
+
+def remove_partial_files(folder: str) -> None:
+    """Those that a killed process left of files that it was writing."""
+    for name in names_in(folder):
+        if name.startswith("."):
+            remove(f"{folder}/{name}")
 
 
 @contextlib.contextmanager
@@ -112,15 +143,27 @@ def write_json(url: str, content: Any) -> None:
 
 
 def read_table(url: str, columns: list[str] | None = None) -> pa.Table:
+    return pa.concat_tables(read_row_groups(url, columns))
+
+
+def read_row_groups(url: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
     fs, path = filesystem(url)
-    with fs.open(path) as file:
-        return pq.ParquetFile(file).read(columns)
+    with retried(lambda: fs.open(path), url) as file:
+        parquet = retried(lambda: pq.ParquetFile(file), url)
+        for group in range(parquet.num_row_groups):
+            yield retried(partial(parquet.read_row_group, group, columns, use_threads=False), url)
 
 
 def write_table(url: str, table: pa.Table) -> None:
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink)
-    write_bytes(url, sink.getvalue().to_pybytes())
+    write_row_groups(url, [table])
+
+
+def write_row_groups(url: str, tables: Iterable[pa.Table]) -> None:
+    with _new_file(url) as file, contextlib.ExitStack() as stack:
+        writer = None
+        for table in tables:
+            writer = writer or stack.enter_context(pq.ParquetWriter(file, table.schema))
+            writer.write_table(table)
 
 
 def digest(content: Any) -> str:

@@ -1,9 +1,11 @@
 """The job files say what the paper says, and the cluster files are ones that Ray accepts."""
 
 import math
+import os
 import shlex
 from pathlib import Path
 
+import jsonschema
 import pytest
 import yaml
 
@@ -11,7 +13,7 @@ from sst_ray.cli import _parser
 from sst_ray.config.resolve import continual_settings, gather, train_settings
 from sst_ray.config.sweep import sweep_settings
 from sst_ray.recipes.continual.tasks import objective_options
-from sst_ray.runtime.cluster import plan_layout
+from sst_ray.runtime.layout import plan_layout
 
 ROOT = Path(__file__).parents[1]
 PAPER = ROOT / "jobs/paper"
@@ -132,6 +134,24 @@ def test_ray_accepts_the_runtime_environment():
     given = read_yaml("jobs/runtime-env.yaml")
     assert given.keys() <= RuntimeEnv.known_fields
     assert RuntimeEnv(**given).working_dir() == "."
+
+
+@pytest.mark.skipif("KUBERAY_CRD" not in os.environ, reason="needs KubeRay's ray.io_rayjobs.yaml, named by KUBERAY_CRD")
+def test_kuberay_accepts_the_rayjob():
+    def closed(schema):
+        """Kubernetes drops a field that it does not know, so a misspelt one must fail here."""
+        if not isinstance(schema, dict):
+            return schema
+        inner = {key: closed(value) for key, value in schema.items()}
+        return {"additionalProperties": False, **inner} if "properties" in schema else inner
+
+    versions = yaml.load(Path(os.environ["KUBERAY_CRD"]).read_text(), yaml.CSafeLoader)["spec"]["versions"]
+    schema = closed(next(version for version in versions if version["name"] == "v1")["schema"]["openAPIV3Schema"])
+    job = read_yaml("jobs/rayjob.yaml")
+    jsonschema.validate(job, schema, jsonschema.Draft4Validator)
+    job["spec"]["rayClusterSpec"]["workerGroupSpecs"][0]["minReplica"] = 1
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(job, schema, jsonschema.Draft4Validator)
 
 
 def test_the_rayjob_runs_a_valid_command_on_the_gpus_that_it_starts_with():

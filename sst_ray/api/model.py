@@ -15,7 +15,6 @@ from sst_ray.data.decode import decode_square, to_rgb, to_square
 from sst_ray.data.depth import to_8_bits
 from sst_ray.data.files import reading
 from sst_ray.data.options import ReadOptions, as_in_training
-from sst_ray.data.ranges import retried
 from sst_ray.devices import Precision
 from sst_ray.errors import InputError, UnreadableImage
 from sst_ray.models.classifier import Classifier
@@ -136,7 +135,7 @@ def _read(url: str) -> bytes:
     if os.path.isdir(url):
         raise InputError(f"{url} is a folder. Give a list of its files, or use sst_ray.predict(model, source, out).")
     with reading(url):
-        return retried(lambda: storage.read_bytes(url))
+        return storage.read_bytes(url)
 
 
 def _upright(image: Any, options: ReadOptions) -> Image.Image:

@@ -1,6 +1,7 @@
 """`pack`: any source as shuffled, resized, indexed shards."""
 
 import os
+from functools import partial
 from typing import Any
 
 import pyarrow.compute as pc
@@ -16,7 +17,7 @@ from sst_ray.data.slices import shuffled
 from sst_ray.data.source import list_source
 from sst_ray.errors import InputError
 from sst_ray.reporting.progress import Display
-from sst_ray.runtime.cluster import connect, refuse_unshared_folder
+from sst_ray.runtime.spreading import spread
 
 _SHARD_PIXELS = 1 << 28  # at 256 px, about 4,000 images and 100 MB
 _MOST_IN_A_SHARD = 4096
@@ -49,15 +50,8 @@ def pack(
 
     missing = [shard for shard in shards if not (storage.exists(shard.url) and read_index(shard.url))]
     if len(missing) > 1 or (missing and address):
-        with connect(address, None, None):
-            from sst_ray.runtime.decoding import call_each
-
-            refuse_unshared_folder(out)
-            images = 0
-            for done, count in enumerate(call_each([shard.write for shard in missing]), 1):
-                images += count
-                display.show("pack", done / len(missing), images)
-            display.clear()
+        spread([shard.write for shard in missing], address, out, partial(display.show, "pack"))
+        display.clear()
     elif missing:  # done before Ray would have started
         missing[0].write()
     unreadable = [Skipped(*entry) for shard in shards for entry in read_index(shard.url)["skipped"]]

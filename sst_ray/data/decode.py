@@ -18,7 +18,6 @@ from sst_ray.data.depth import to_8_bits
 from sst_ray.data.files import reading
 from sst_ray.data.limits import check_pixels, too_many_pixels
 from sst_ray.data.options import DEFAULTS, ReadOptions
-from sst_ray.data.ranges import retried
 from sst_ray.errors import UnreadableImage
 
 pillow_heif.register_heif_opener()
@@ -35,7 +34,7 @@ def read_image(image: str | os.PathLike[str] | bytes, options: ReadOptions = DEF
         return np.array(decode(image, options=options))
     url = storage.absolute(image)
     with reading(url):
-        content = retried(lambda: storage.read_bytes(url))
+        content = storage.read_bytes(url)
     try:
         return read_image(content, options)
     except UnreadableImage as error:

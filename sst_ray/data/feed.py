@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from sst_ray.data import large
 from sst_ray.data.load import Frame, Loaded, shape_in
 from sst_ray.data.rows import Skipped, places, skipped_rows, split
 from sst_ray.data.slices import file_numbers, storage_order
@@ -100,8 +101,9 @@ class Feed:
         return order
 
     def _hold(self, numbers: np.ndarray) -> _Held:
-        order = storage_order(self.rows.take(numbers))
-        pieces = split(self.rows.take(numbers[order]), int(np.clip(_PIECE_BYTES // math.prod(self.shape), 16, 2048)))
+        rows = large.take(self.rows, numbers)
+        order = storage_order(rows)
+        pieces = split(large.take(rows, order), int(np.clip(_PIECE_BYTES // math.prod(self.shape), 16, 2048)))
         pixels = np.empty((len(numbers), *self.shape), np.uint8)
         readable, start = np.ones(len(numbers), bool), 0
         for piece, loaded in zip(pieces, self.load(pieces, self.frame), strict=True):

@@ -6,15 +6,16 @@ import itertools
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from braceexpand import braceexpand
 
 from sst_ray import storage
 from sst_ray.data.names import is_litter, safe_key
-from sst_ray.data.ranges import is_transient, retried
 from sst_ray.data.rows import File
 from sst_ray.errors import InputError
+from sst_ray.retries import briefly, retried
 
 _WEB = ("http:", "https:")
 
@@ -22,7 +23,9 @@ _WEB = ("http:", "https:")
 def find_files(source: str) -> list[File]:
     """The files of a path, URL, glob or brace range, in the order of their names."""
     with reading(source):
-        roots = [source] if retried(lambda: storage.exists(source)) else _expand(source)
+        with briefly():
+            is_literal = storage.exists(source)
+        roots = [source] if is_literal else _expand(source)
         found = {url: (size, stamp) for root in roots for url, size, stamp in _walk(root)}
         base = source.rpartition("/")[0] if list(found) == [source] else _base(source, roots)
     files = (File(url, _name_below(base, url), size, stamp) for url, (size, stamp) in sorted(found.items()))
@@ -50,7 +53,7 @@ def reading(location: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not (isinstance(error, OSError) or is_transient(error) or "Credential" in type(error).__name__):
+        if not (isinstance(error, OSError) or "Credential" in type(error).__name__):
             raise
         cause = str(error) or type(error).__name__
         raise InputError(f"{location} cannot be read: {cause}. Check the address and your access to it.") from error
@@ -76,9 +79,9 @@ def _expand(source: str) -> list[str]:
     roots = []
     for pattern in patterns:
         fs, path = storage.filesystem(pattern)
-        if fs.exists(path):
+        if storage.exists(pattern):
             roots.append(pattern)
-        elif matches := fs.glob(path) if glob.has_magic(path) else []:
+        elif matches := retried(partial(fs.glob, path), pattern) if glob.has_magic(path) else []:
             roots += matches if storage.is_local(pattern) else [fs.unstrip_protocol(match) for match in matches]
         else:
             raise InputError(f"{pattern} does not exist. Give a folder, a file, a URL, a glob or a brace range.")
@@ -99,10 +102,10 @@ def _walk(root: str) -> Iterator[tuple[str, int, str]]:
         return
     fs, path = storage.filesystem(root)
     if root.startswith(_WEB):
-        info = retried(lambda: fs.info(path))
-        yield root, info["size"] or len(retried(lambda: fs.cat_file(path))), _stamp(info)
+        info = retried(lambda: fs.info(path), root)
+        yield root, info["size"] or len(storage.read_bytes(root)), _stamp(info)
         return
-    for name, info in retried(lambda: fs.find(path, detail=True)).items():
+    for name, info in retried(lambda: fs.find(path, detail=True), root).items():
         if info["type"] == "file" and not name.endswith("/"):
             yield fs.unstrip_protocol(name), info["size"], _stamp(info)
 

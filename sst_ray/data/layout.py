@@ -2,10 +2,12 @@
 
 import posixpath
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sst_ray import storage
+from sst_ray.data import large
 from sst_ray.data.contents import file_rows, find_contents
 from sst_ray.data.fetch import fetch
 from sst_ray.data.files import find_files, look_up
@@ -16,7 +18,7 @@ from sst_ray.data.readers.cells import read_lines
 from sst_ray.data.readers.finder import resolve
 from sst_ray.data.readers.lists import Document
 from sst_ray.data.readers.member import DOCUMENT, Contents
-from sst_ray.data.rows import File, Listing, refuse_mostly_unreadable, values, with_columns
+from sst_ray.data.rows import File, Listing, counts, refuse_mostly_unreadable, values, with_columns
 from sst_ray.errors import InputError, UnreadableImage
 
 _LABELS_ELSEWHERE = {
@@ -62,17 +64,20 @@ def survey(source: str, location: str, cache: str | None, options: ReadOptions, 
 
 
 def _separate(contents: Contents) -> tuple[pa.Table, list[Document]]:
-    rows = pa.concat_tables(contents.tables).combine_chunks()
-    is_document = pc.and_(
-        pc.fill_null(pc.equal(rows["member"].cast(pa.string()), DOCUMENT), False), pc.less(rows["block"], 0)
-    )
-    if not pc.any(is_document).as_py():
+    rows = contents.tables[0]
+    is_document = np.concatenate([_are_documents(part) for part in large.parts(rows)])
+    if not is_document.any():
         return rows, []
-    images, documents = rows.filter(pc.invert(is_document)), rows.filter(is_document)
+    images, documents = large.keep(rows, ~is_document), large.keep(rows, is_document)
     # Beside each tar, img2dataset writes a table of what is also in the tar.
-    tars = {without_ending(url) for url in pc.unique(images["file"]).to_pylist() if url.endswith(".tar")}
+    tars = {without_ending(url) for url in counts(images["file"]) if url.endswith(".tar")}
     wanted = [not (is_parquet(url) and without_ending(url) in tars) for url in values(documents["file"])]
     return images, _documents(contents, documents.filter(wanted))
+
+
+def _are_documents(rows: pa.Table) -> np.ndarray:
+    marked = pc.fill_null(pc.equal(rows["member"].cast(pa.string()), DOCUMENT), False)
+    return np.asarray(pc.and_(marked, pc.less(rows["block"], 0)))
 
 
 def _documents(contents: Contents, rows: pa.Table, image_folder: str | None = None) -> list[Document]:

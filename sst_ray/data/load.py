@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
+from sst_ray.data import large
 from sst_ray.data.decode import decode, decode_square, measure, to_shape
 from sst_ray.data.fetch import fetch
 from sst_ray.data.options import ReadOptions, from_decoding
@@ -79,7 +80,7 @@ def read_each(
 
 def typical_side(rows: pa.Table, sample: int = 32) -> int:
     """The median short side of a sample. Refuses a source whose sample is mostly unreadable."""
-    chosen = rows.take(np.unique(np.linspace(0, len(rows) - 1, sample).astype(int)))
+    chosen = large.take(rows, np.unique(np.linspace(0, len(rows) - 1, sample).astype(int)))
     causes: dict[int, str] = {}
     sides = [min(size) for _, size in read_each(chosen, measure, causes)]
     refuse_mostly_unreadable(len(sides), skipped_rows(chosen, causes))

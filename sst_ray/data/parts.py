@@ -3,10 +3,12 @@
 import functools
 import re
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sst_ray import storage
+from sst_ray.data import large
 from sst_ray.data.options import Role
 from sst_ray.data.rows import Listing, counts
 from sst_ray.errors import InputError
@@ -59,7 +61,9 @@ def classes_in(rows: pa.Table, part: str) -> set[str]:
 
 def choose(source: str, listing: Listing, role: Role | None, split: str | None) -> None:
     """Leaves in the listing the part that is asked for by name, or else the one that suits the role."""
-    sizes = counts(part_of(listing.rows))
+    sizes = counts(listing.rows["part"])
+    if others := listing.rows["part"].null_count:
+        sizes = dict(sorted({**sizes, OTHER: others}.items()))
     found = ", ".join(f"{part} ({size:,} images)" for part, size in sizes.items())
     if split in ("all", "none") or (split is None and (role is None or len(sizes) == 1)):
         return
@@ -82,7 +86,8 @@ def choose(source: str, listing: Listing, role: Role | None, split: str | None) 
             )
         # A folder called unlabeled/ that is mixed with others does not divide the source.
         chosen = list(sizes) if role == "unlabeled" and set(sizes) == {"unlabeled", OTHER} else choices[:1]
-    listing.rows = listing.rows.filter(pc.is_in(part_of(listing.rows), pa.array(chosen)))
+    wanted = [np.asarray(pc.is_in(part_of(part), pa.array(chosen))) for part in large.parts(listing.rows)]
+    listing.rows = large.keep(listing.rows, np.concatenate(wanted))
     if len(chosen) < len(sizes):
         listing.notes.append(f"{source} has the parts {found}. Only {' and '.join(chosen)} is read here.")
 

@@ -1,33 +1,13 @@
-"""Reads byte ranges of local and remote files. A remote read that times out is tried again."""
+"""Reads byte ranges of local and remote files."""
 
 import io
 import os
-import time
-from collections.abc import Callable
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
 from sst_ray import storage
+from sst_ray.retries import retried
 
 GONE = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
-PAUSES = (0.2, 1.0, 4.0, 10.0)  # seconds before each further try
-_T = TypeVar("_T")
-
-
-def retried(request: Callable[[], _T]) -> _T:
-    for pause in PAUSES:
-        try:
-            return request()
-        except Exception as error:
-            if not is_transient(error):
-                raise
-        time.sleep(pause)
-    return request()
-
-
-def is_transient(error: BaseException) -> bool:
-    """Each store's client has its own classes of errors, which share only the words in their names."""
-    words = ("Timeout", "Connection", "Disconnected", "Payload", "IncompleteRead")
-    return any(word in kind.__name__ for kind in type(error).__mro__ for word in words)
 
 
 def read_range(url: str, start: int, end: int) -> bytes:
@@ -35,7 +15,7 @@ def read_range(url: str, start: int, end: int) -> bytes:
         with open(url, "rb", buffering=0) as file:
             return os.pread(file.fileno(), end - start, start)
     fs, path = storage.filesystem(url)
-    return within(retried(lambda: fs.cat_file(path, start=start, end=end)), start, end)
+    return within(retried(lambda: fs.cat_file(path, start=start, end=end), url), start, end)
 
 
 def within(answer: bytes, start: int, end: int) -> bytes:

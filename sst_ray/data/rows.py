@@ -1,5 +1,6 @@
 """The table that says where each image is. Every layout becomes one, and all later steps work on it."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from sst_ray.data import large
 from sst_ray.errors import InputError
 
 _TARGET = "target_"
@@ -70,10 +72,10 @@ def with_columns(rows: pa.Table, **columns: object) -> pa.Table:
 
 
 def _array(given: object, kind: pa.DataType, length: int) -> pa.Array:
-    if given is None:
-        return pa.nulls(length, kind)
-    if isinstance(given, str | int):
-        return pa.repeat(pa.scalar(given, kind), length)
+    if given is None or isinstance(given, str | int):
+        size = min(length, large.PART_ROWS)
+        same = pa.nulls(size, kind) if given is None else pa.repeat(pa.scalar(given, kind), size)
+        return same if size == length else pa.chunked_array([same] * -(-length // size)).slice(0, length)
     return given.cast(kind) if isinstance(given, pa.Array | pa.ChunkedArray) else pa.array(given, kind)
 
 
@@ -84,8 +86,11 @@ def values(column: pa.ChunkedArray) -> list[Any]:
 
 def counts(column: pa.ChunkedArray) -> dict[str, int]:
     """How often each value other than null occurs, in the order of the values."""
-    found = pc.value_counts(column.cast(pa.string()).drop_null())
-    return dict(sorted(zip(found.field("values").to_pylist(), found.field("counts").to_pylist(), strict=True)))
+    totals = Counter[str]()
+    for part in large.parts(pa.table([column], ["value"])):
+        found = pc.value_counts(part[0].cast(pa.string()).drop_null())
+        totals.update(dict(zip(found.field("values").to_pylist(), found.field("counts").to_pylist(), strict=True)))
+    return dict(sorted(totals.items()))
 
 
 def with_targets(rows: pa.Table, targets: pa.Table) -> pa.Table:
@@ -111,28 +116,18 @@ def without(rows: pa.Table, causes: dict[int, str]) -> pa.Table:
     return rows.take(np.delete(np.arange(len(rows)), list(causes))) if causes else rows
 
 
-def compact(rows: pa.Table) -> pa.Table:
-    """A copy that can be sent to another process: a slice of a table would drag the whole along."""
-    columns = [
-        pc.dictionary_encode(column.cast(pa.string()).combine_chunks())
-        if pa.types.is_dictionary(column.type)
-        else pa.concat_arrays(column.chunks or [pa.array([], column.type)])
-        for column in rows.columns
-    ]
-    return pa.Table.from_arrays(columns, names=rows.column_names)
-
-
 def split(rows: pa.Table, size: int) -> list[pa.Table]:
-    return [compact(rows.slice(start, size)) for start in range(0, len(rows), size)]
+    return [large.compact(rows.slice(start, size)) for start in range(0, len(rows), size)]
 
 
 def fingerprint(rows: pa.Table) -> str:
     """Changes when an image is added, removed, edited, relabelled or decoded otherwise; not when its folder moves."""
     state = xxhash.xxh3_64()
     columns = rows.select(["key", "label", "stamp", "decoding", *([f"{_TARGET}stamp"] if has_targets(rows) else [])])
-    for batch in columns.to_batches(1 << 16):
+    for batch in (batch for part in large.parts(columns) for batch in part.to_batches() if len(batch)):
         texts = (pc.fill_null(column.cast(pa.string()), "") for column in batch.columns)
-        state.update("".join(pc.binary_join_element_wise(*texts, "", "\0").to_pylist()).encode())
+        lines = pc.binary_join_element_wise(*texts, "", "\0")
+        state.update(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
     return state.hexdigest()
 
 

@@ -4,10 +4,12 @@ Any process that needs a copy makes it from the source, so nodes share nothing a
 """
 
 import contextlib
+import errno
 import fcntl
 import os
 import shutil
 import struct
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -60,6 +62,22 @@ def copy(name: Any, chunks: Callable[[], Iterable[bytes]]) -> str:
     return str(path)
 
 
+@contextlib.contextmanager
+def nameless_file() -> Iterator[BinaryIO]:
+    """It is gone once the last process lets go of it, however that process ends."""
+    with _disk_errors():
+        home().mkdir(parents=True, exist_ok=True)
+        file = tempfile.TemporaryFile(dir=home())  # noqa: SIM115
+    try:
+        with file:
+            yield file
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        with _disk_errors():
+            raise
+
+
 def packed(items: Iterable[bytes | None]) -> Iterable[bytes]:
     """The chunks of a file that `read_packed` reads: the items, then where each starts and the last ends."""
     starts = [0]
@@ -91,9 +109,7 @@ def _disk_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise RunError(
-            f"Cannot write to {home()}: {error}. Set SST_RAY_CACHE to a folder with room for an unpacked source."
-        ) from error
+        raise RunError(f"Cannot write to {home()}: {error}. Set SST_RAY_CACHE to a folder that has room.") from error
 
 
 def _trim(folder: Path, written: int) -> None:

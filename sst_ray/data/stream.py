@@ -7,14 +7,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sst_ray import storage
+from sst_ray.data import large
 from sst_ray.data.load import typical_side
 from sst_ray.data.options import ReadOptions
-from sst_ray.data.rows import Listing, fingerprint
-from sst_ray.data.slices import shuffled
+from sst_ray.data.rows import Listing, fingerprint, make_rows
+from sst_ray.data.slices import key_hashes, shuffled
 from sst_ray.errors import InputError
 
 
@@ -32,7 +33,7 @@ class Segment:
 
     def freeze(self) -> None:
         if storage.read_json(f"{self.url}.json") != self.fingerprint:
-            storage.write_table(f"{self.url}.parquet", self.rows)
+            large.write(f"{self.url}.parquet", self.rows)
             storage.write_json(f"{self.url}.json", self.fingerprint)
 
 
@@ -42,25 +43,38 @@ def open_stream(
     """`find` lists the source as it is now."""
     folder = f"{run}/streams/{storage.digest([source, options.model_dump(mode='json')])}"
     count = sum(name.endswith(".json") for name in storage.names_in(folder))
-    frozen = [storage.read_table(f"{folder}/{number}.parquet") for number in range(count)]
+    frozen = [f"{folder}/{number}.parquet" for number in range(count)]
     try:
         listing = find(source)
         typical_side(listing.rows)  # refuses a source that is mostly unreadable
     except InputError as error:
         if not frozen:
             raise
-        listing = Listing("", frozen[0].slice(0, 0), notes=[f"{error} Stages that read it earlier are kept."])
+        listing = Listing("", make_rows([]), notes=[f"{error} Stages that read it earlier are kept."])
 
-    tables, gone, current = [], [], listing.rows
-    for rows in frozen:
-        known = pc.is_in(current["key"], rows["key"].combine_chunks())
-        deleted = rows.filter(pc.invert(pc.is_in(rows["key"], current["key"].combine_chunks())))
-        tables.append(pa.concat_tables([current.filter(known), deleted.cast(current.schema)]))
-        gone.append(len(deleted))
-        current = current.filter(pc.invert(known))
+    segments, current = [], shuffled(listing.rows, seed)
+    for number, url in enumerate(frozen):
+        if storage.read_json(f"{folder}/{number}.json") == fingerprint(current):  # nothing has changed
+            segments.append(Segment(source, number, current, f"{folder}/{number}"))
+            current = make_rows([])
+            continue
+        before = large.read(url, ["key"])
+        known = _among(current, before, seed)
+        rows, current, deleted = large.keep(current, known), large.keep(current, ~known), len(before) - int(known.sum())
+        if deleted:
+            gone = large.keep(large.read(url), ~_among(before, rows, seed))
+            rows = shuffled(pa.concat_tables([rows, gone.cast(rows.schema)]), seed)
+        segments.append(Segment(source, number, rows, f"{folder}/{number}", deleted))
     if len(current):
-        tables.append(current)
-        gone.append(0)
-    return [
-        Segment(source, n, shuffled(rows, seed), f"{folder}/{n}", gone[n]) for n, rows in enumerate(tables)
-    ], listing
+        segments.append(Segment(source, count, current, f"{folder}/{count}"))
+    return segments, listing
+
+
+def _among(rows: pa.Table, others: pa.Table, seed: int) -> np.ndarray:
+    """Marks the rows whose keys the others have. Hashes take a fraction of the memory of `pc.is_in`."""
+    if not len(others):
+        return np.zeros(len(rows), bool)
+    theirs = key_hashes(others, seed)
+    theirs.sort()
+    own = (key_hashes(part, seed) for part in large.parts(rows))
+    return np.concatenate([theirs.take(np.searchsorted(theirs, part), mode="clip") == part for part in own])

@@ -1,10 +1,12 @@
 """What recipes do with a finished labelling stage."""
 
+import itertools
 from collections.abc import Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sst_ray.data import large
 from sst_ray.errors import InputError
 from sst_ray.recipes.run import BaseRun
 from sst_ray.stages.predict import Predict
@@ -22,10 +24,10 @@ def usable_parts(run: BaseRun, stage: Predict, columns: list[str] | None = None)
 
 
 def pseudo_labels(run: BaseRun, stage: Predict) -> pa.Table:
-    parts = list(usable_parts(run, stage))
-    if not parts:
+    parts = usable_parts(run, stage)
+    if (first := next(parts, None)) is None:
         raise InputError(f"Every image of {stage.name} is also among those that judge the models. Give other images.")
-    return pa.concat_tables(parts).combine_chunks()
+    return large.gathered(itertools.chain([first], parts))
 
 
 def in_order_of(rows: pa.Table, table: pa.Table) -> pa.Table:

@@ -4,6 +4,7 @@ import contextlib
 import posixpath
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from sst_ray import storage
@@ -11,7 +12,8 @@ from sst_ray.config.continual import ContinualSettings
 from sst_ray.config.resolve import as_yaml
 from sst_ray.config.run import RunSettings
 from sst_ray.config.train import TrainSettings
-from sst_ray.errors import InputError
+from sst_ray.data.contents import indexing_by
+from sst_ray.errors import InputError, StorageError
 from sst_ray.locks import lock_at
 from sst_ray.recipes import rounds
 from sst_ray.recipes.classify import auto, scratch
@@ -29,7 +31,9 @@ from sst_ray.reporting.page import write_report
 from sst_ray.reporting.progress import Display
 from sst_ray.reporting.summary import Summary
 from sst_ray.reporting.words import duration
+from sst_ray.retries import briefly
 from sst_ray.runtime.base import Runtime
+from sst_ray.runtime.spreading import spread
 from sst_ray.runtime.start import open_runtime
 from sst_ray.tasks.scales import METRIC_OF_TASK
 
@@ -56,10 +60,12 @@ def recipe_for(settings: RunSettings) -> Recipe:
 
 def carry_out(settings: RunSettings, started: float, company: Company | None = None) -> dict[str, Any]:
     out, company, recipe = settings.out, company or Company(settings.out), recipe_for(settings)
-    display, sources = Display(company.quiet), Sources(settings, f"{company.home}/index")
+    display, sources = Display(company.quiet), Sources(settings, settings.index or f"{company.home}/index")
     with contextlib.ExitStack() as held:
         with storage.writing(out):
-            inputs = recipe.read_inputs(settings, sources)
+            with briefly():
+                storage.exists(out)
+            inputs = read_inputs(settings, sources, display)
             held.enter_context(sole_use(out))
             for segment in inputs.stream:
                 segment.freeze()
@@ -76,7 +82,7 @@ def carry_out(settings: RunSettings, started: float, company: Company | None = N
 
             def start_runtime() -> Runtime:
                 place = settings.inline, settings.address, settings.workers
-                runtime = resources.enter_context(open_runtime(*place, out, settings.label_actors_per_gpu))
+                runtime = resources.enter_context(open_runtime(*place, out, settings.label_actors_per_gpu, display.say))
                 meter.attach(runtime.workers, runtime.nodes)
                 resources.callback(meter.detach)
                 phases[-1].save()
@@ -91,13 +97,24 @@ def carry_out(settings: RunSettings, started: float, company: Company | None = N
             except BaseException as error:
                 # A command that was refused at the door leaves a finished run as it was.
                 if "runtime" in vars(run) or not isinstance(error, InputError):
-                    summary.write(status=_ENDINGS.get(type(error), "failed"))
-                    write_report(out)
+                    with briefly(), contextlib.suppress(StorageError):  # which may be what ended the run
+                        summary.write(status=_ENDINGS.get(type(error), "failed"))
+                        write_report(out)
                 raise
         storage.write_bytes(f"{out}/config.yaml", as_yaml(settings))
         summary.write(status="done")
         write_report(out)
         return summary.write()  # again, to count the report's time
+
+
+def read_inputs(settings: RunSettings, sources: Sources, display: Display) -> Inputs:
+    def index_on_ray(calls: list[Callable[[], int]]) -> None:
+        assert sources.index
+        spread(calls, settings.address, sources.index, partial(display.show, "index"))
+        display.clear()
+
+    with contextlib.nullcontext() if settings.inline else indexing_by(index_on_ray):
+        return recipe_for(settings).read_inputs(settings, sources)
 
 
 @contextlib.contextmanager

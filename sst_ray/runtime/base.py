@@ -1,17 +1,17 @@
 """What a recipe needs from the place where its stages run."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 import pyarrow as pa
 
 from sst_ray import storage
+from sst_ray.data.large import compact
 from sst_ray.data.load import Frame, Loaded
-from sst_ray.stages.fit import Fit
-from sst_ray.stages.predict import Predict
 from sst_ray.stages.predictor import Outputs, Predictor
+from sst_ray.stages.stage import WorkerStage
 
 T = TypeVar("T")
 RAY_START_SECONDS, TRAINER_START_SECONDS, POOL_START_SECONDS = 10, 15, 10  # rough, for planning
@@ -27,7 +27,7 @@ class Piece:
     url: str | None = None
 
     def finish(self, predictor: Predictor, loaded: Loaded) -> pa.Table:
-        table = predictor(self.rows, loaded, self.outputs)
+        table = predictor(compact(self.rows), loaded, self.outputs)
         if self.url is None:
             return table
         storage.write_table(self.url, table)
@@ -41,7 +41,7 @@ class Runtime(ABC):
     pool_start_seconds: float = 0
 
     @abstractmethod
-    def train(self, stages: list[Fit | Predict]) -> None:
+    def train(self, stages: Sequence[WorkerStage]) -> None:
         """Runs the stages in order on all training workers."""
 
     @abstractmethod
@@ -53,6 +53,9 @@ class Runtime(ABC):
     def nodes(self) -> list[tuple[str | None, bool]]:
         """Each living node's group, and whether it has a GPU."""
         return [(None, self.gpus)]
+
+    def on_each_node(self, function: Callable[[], T]) -> list[T]:
+        return [function()]
 
     @abstractmethod
     def call(self, function: Callable[[], T]) -> T:

@@ -1,4 +1,4 @@
-"""Starting or joining Ray, and sharing out what the cluster has."""
+"""Starting or joining Ray, and looking at its nodes."""
 
 import contextlib
 import faulthandler
@@ -8,8 +8,8 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -17,7 +17,9 @@ from unittest import mock
 import pyarrow.fs
 
 from sst_ray import storage
-from sst_ray.errors import InputError
+from sst_ray.errors import InputError, StorageError
+from sst_ray.retries import briefly
+from sst_ray.runtime.layout import Layout, plan_layout
 
 # Ray reads these when it is first imported.
 _LOCAL_ENVIRONMENT = {
@@ -27,30 +29,6 @@ _LOCAL_ENVIRONMENT = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
 }
 _RAY_LOGGERS = ("ray", "ray.data", "ray.train", "ray.tune")
-
-
-@dataclass
-class Layout:
-    workers: int
-    gpus: bool
-    cpus_each: float  # reserved by a worker and by a model actor; less than they use, so that decoding has room
-    threads_each: int
-    local: bool  # the cluster is this machine, started by this process
-
-
-def plan_layout(nodes: list[dict[str, float]], workers: int | None, local: bool) -> Layout:
-    """Refuses a request that the nodes can never meet."""
-    gpus = int(sum(node.get("GPU", 0) for node in nodes))
-    cores = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]
-    if gpus:
-        if (workers or gpus) > gpus:
-            raise InputError(f"--workers {workers} needs {workers} GPUs, but the cluster has {gpus}. Ask for fewer.")
-        return Layout(workers or gpus, True, 0.5, 1, local)
-    workers = workers or max(1, len(cores))
-    if workers > sum(cores):
-        raise InputError(f"--workers {workers} needs {workers} CPUs, but the cluster has {sum(cores)}. Ask for fewer.")
-    threads = max(count for count in range(1, max(cores) + 1) if sum(node // count for node in cores) >= workers)
-    return Layout(workers, False, threads / 4 if threads < 4 else threads // 4, threads, local)
 
 
 @contextlib.contextmanager
@@ -74,9 +52,7 @@ def connect(address: str | None, workers: int | None, log_url: str | None) -> It
                 _start(Path(scratch))
             if ours and on_sigterm and threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler aborts, before anything is saved
-            nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-            local = ours and not address
-            yield plan_layout(nodes, workers, local)
+            yield plan_layout([node["Resources"] for node in living_nodes()], workers, local=ours and not address)
         finally:
             if ours:
                 ray.shutdown()
@@ -88,12 +64,25 @@ def storage_for_ray(url: str) -> tuple[str, pyarrow.fs.FileSystem | None]:
     return path, None if storage.is_local(url) else pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(fs))
 
 
-def living_nodes() -> list[tuple[str | None, bool]]:
-    """Each node's group, as the autoscaler or KubeRay names it, and whether it has a GPU."""
+def living_nodes() -> list[dict[str, Any]]:
     import ray
 
-    nodes = [node for node in ray.nodes() if node["Alive"]]
-    return [(node["Labels"].get("ray.io/node-group"), "GPU" in node["Resources"]) for node in nodes]
+    return [node for node in ray.nodes() if node["Alive"]]
+
+
+def node_kinds() -> list[tuple[str | None, bool]]:
+    """Each node's group, as the autoscaler or KubeRay names it, and whether it has a GPU."""
+    return [(node["Labels"].get("ray.io/node-group"), "GPU" in node["Resources"]) for node in living_nodes()]
+
+
+def on_each_node(function: Callable[[], object]) -> list[Any]:
+    """Starts it once on every living node, and gives the references to its results."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    task: Any = ray.remote(num_cpus=0, max_retries=0)(lambda: function())
+    places = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in living_nodes())
+    return [task.options(scheduling_strategy=place).remote() for place in places]
 
 
 def _join(address: str) -> None:
@@ -128,18 +117,15 @@ def _start(home: Path) -> None:
 def refuse_unshared_folder(folder: str) -> None:
     """Workers on every node read and write the run folder, so a local path must lead to the same files on all."""
     import ray
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    nodes = [node for node in ray.nodes() if node["Alive"]]
-    if len(nodes) < 2 or not storage.is_local(folder):
+    if len(living_nodes()) < 2 or not storage.is_local(folder):
         return
+    os.makedirs(folder, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=folder, prefix=".") as marker:
-        look: Any = ray.remote(num_cpus=0)(lambda path: os.path.exists(path))
-        places = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes)
-        seen = ray.get([look.options(scheduling_strategy=place).remote(marker.name) for place in places])
+        seen = ray.get(on_each_node(partial(os.path.exists, marker.name)))
     if not all(seen):
         raise InputError(
-            f"--out {folder} is on this node's own disk, and {seen.count(False)} of the cluster's {len(nodes)} nodes "
+            f"--out {folder} is on this node's own disk, and {seen.count(False)} of the cluster's {len(seen)} nodes "
             "cannot reach it. Give a URL such as s3://bucket/run, or a folder that all nodes mount."
         )
 
@@ -166,4 +152,5 @@ def _logs_to(path: str, url: str | None) -> Iterator[None]:
             for logger, (handlers, propagate) in zip(loggers, before, strict=True):
                 logger.handlers, logger.propagate = handlers, propagate
             if url:
-                storage.write_bytes(url, Path(path).read_bytes())
+                with briefly(), contextlib.suppress(StorageError):  # which may be what ended the run
+                    storage.write_bytes(url, Path(path).read_bytes())

@@ -9,9 +9,8 @@ import pyarrow as pa
 from sst_ray import devices
 from sst_ray.data.load import Frame, Loaded, load
 from sst_ray.runtime.base import Piece, Runtime, T
-from sst_ray.stages.fit import Fit
-from sst_ray.stages.predict import Predict
 from sst_ray.stages.predictor import Predictor
+from sst_ray.stages.stage import WorkerStage
 
 
 def load_in_threads(pieces: list[pa.Table], frame: Frame) -> Iterator[Loaded]:
@@ -25,7 +24,7 @@ def load_in_threads(pieces: list[pa.Table], frame: Frame) -> Iterator[Loaded]:
         yield from (future.result() for future in ahead)
 
 
-def work_in_process(stages: Sequence[Fit | Predict]) -> None:
+def work_in_process(stages: Sequence[WorkerStage]) -> None:
     for stage in stages:
         stage.work(load_in_threads)
 
@@ -34,7 +33,7 @@ class Inline(Runtime):
     def __init__(self) -> None:
         self.gpus = devices.best_device().type == "cuda"
 
-    def train(self, stages: list[Fit | Predict]) -> None:
+    def train(self, stages: Sequence[WorkerStage]) -> None:
         work_in_process(stages)
 
     def predict(

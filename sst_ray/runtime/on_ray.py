@@ -1,41 +1,55 @@
 """Runs stages on Ray: training under TorchTrainer, and prediction on a Ray Data pool of model actors."""
 
 import pickle
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.fs
 import ray
 import ray.data
 import torch
+from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, WorkerCrashedError
 
 from sst_ray.data.load import Frame
 from sst_ray.runtime.base import POOL_START_SECONDS, TRAINER_START_SECONDS, Piece, Runtime, T
-from sst_ray.runtime.cluster import Layout, living_nodes
-from sst_ray.runtime.decoding import decoded, unpack
-from sst_ray.runtime.trainer import Trainer
-from sst_ray.stages.fit import Fit
-from sst_ray.stages.predict import Predict
+from sst_ray.runtime.cluster import node_kinds, on_each_node
+from sst_ray.runtime.decoding import decoded, own_errors, unpack
+from sst_ray.runtime.layout import Layout
+from sst_ray.runtime.recovery import Recovery
+from sst_ray.runtime.trainer import Trainer, WorkersLost
 from sst_ray.stages.predictor import Predictor
+from sst_ray.stages.stage import WorkerStage
 
 
 class OnRay(Runtime):
     pool_start_seconds = POOL_START_SECONDS
 
-    def __init__(self, layout: Layout, scratch: str, actors_per_gpu: int = 1) -> None:
-        self.layout, self.scratch, self.actors_per_gpu = layout, scratch, actors_per_gpu
+    def __init__(self, layout: Layout, scratch: str, actors_per_gpu: int, say: Callable[[str], None]) -> None:
+        self.scratch, self.actors_per_gpu = scratch, actors_per_gpu
         self.workers, self.gpus = layout.workers, layout.gpus
+        self._recovery = Recovery(layout, say)
         self._trainer: Trainer | None = None
+
+    @property
+    def layout(self) -> Layout:
+        return self._recovery.layout
 
     @property
     def train_start_seconds(self) -> float:  # type: ignore[override]
         return 2 if self._trainer else TRAINER_START_SECONDS
 
-    def train(self, stages: list[Fit | Predict]) -> None:
-        if self._trainer is None:
-            self._trainer = Trainer(self.layout, self.scratch)
-        self._trainer.run(stages)
+    def train(self, stages: Sequence[WorkerStage]) -> None:
+        while True:
+            if self._trainer is None:
+                self._recovery.replan()
+                self._trainer = Trainer(self.layout, self.scratch)
+            try:
+                if self._trainer.run(stages, self._recovery.can_grow):
+                    break
+                self.close()
+            except WorkersLost as failure:
+                self.close()
+                self._recovery.after("Training", failure)
         if self.gpus:  # labelling needs them; on CPUs, idle workers cost nothing and are slow to start again
             self.close()
 
@@ -47,23 +61,45 @@ class OnRay(Runtime):
     def predict(
         self, predictor: Callable[[], Predictor], frame: Frame, pieces: list[Piece]
     ) -> Generator[tuple[int, pa.Table]]:
+        waiting = dict(enumerate(pieces))
+        while waiting:
+            if self._trainer is None:
+                self._recovery.replan()
+            try:
+                for number, table in self._on_pool(predictor, frame, waiting):
+                    if number in waiting:  # Ray Data may run a piece again after a loss
+                        yield waiting.pop(number).tag, table
+            except (RayActorError, ObjectLostError, WorkerCrashedError, OutOfMemoryError) as failure:
+                self._recovery.after("Labelling", failure)
+
+    def _on_pool(
+        self, predictor: Callable[[], Predictor], frame: Frame, pieces: dict[int, Piece]
+    ) -> Iterator[tuple[int, pa.Table]]:
         per_worker = self.actors_per_gpu if self.gpus else 1
-        dataset = decoded([(piece.rows, pickle.dumps(piece)) for piece in pieces], frame).map_batches(
+        notes = ((piece.rows, pickle.dumps((at, piece.outputs, piece.url))) for at, piece in pieces.items())
+        dataset = decoded(notes, frame).map_batches(
             _PredictActor,  # type: ignore[arg-type]
             fn_constructor_args=[predictor, self.layout.threads_each],
             batch_size=None,
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(
-                size=min(len(pieces), self.workers * per_worker), max_tasks_in_flight_per_actor=2
+                size=min(len(pieces), self.layout.workers * per_worker), max_tasks_in_flight_per_actor=2
             ),
             num_cpus=self.layout.cpus_each / per_worker,
             num_gpus=1 / per_worker if self.gpus else 0,
+            max_restarts=0,  # or its pieces would wait for a device that may never come back
+            max_task_retries=0,
         )
-        for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-            yield from map(pickle.loads, pa.table(block)["result"].to_pylist())
+        with own_errors():
+            for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+                yield from map(pickle.loads, pa.table(block)["result"].to_pylist())
 
     def nodes(self) -> list[tuple[str | None, bool]]:
-        return living_nodes()
+        return node_kinds()
+
+    def on_each_node(self, function: Callable[[], T]) -> list[T]:
+        with own_errors():
+            return list(ray.get(on_each_node(function)))
 
     def call(self, function: Callable[[], T]) -> T:
         if self.layout.local and not self.gpus:
@@ -74,7 +110,8 @@ class OnRay(Runtime):
             max_calls=int(self.gpus),
             scheduling_strategy="DEFAULT",
         )(_with_threads)
-        return ray.get(task.remote(function, self.layout.threads_each))
+        with own_errors():
+            return ray.get(task.remote(function, self.layout.threads_each))
 
 
 class _PredictActor:
@@ -84,8 +121,9 @@ class _PredictActor:
 
     def __call__(self, block: pa.Table) -> pa.Table:
         results = []
-        for loaded, note in unpack(block):
-            piece: Piece = pickle.loads(note)
+        for loaded, rows, note in unpack(block):
+            number, outputs, url = pickle.loads(note)
+            piece = Piece(number, rows, outputs, url)
             results.append(pickle.dumps((piece.tag, piece.finish(self.predictor, loaded))))
         return pa.table({"result": results})
 

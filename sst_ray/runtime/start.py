@@ -1,7 +1,7 @@
 """Opens the runtime that the settings ask for."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from sst_ray.runtime.base import Runtime
 from sst_ray.runtime.cluster import connect, refuse_unshared_folder
@@ -10,9 +10,14 @@ from sst_ray.runtime.inline import Inline
 
 @contextlib.contextmanager
 def open_runtime(
-    inline: bool, address: str | None, workers: int | None, run: str | None = None, actors_per_gpu: int = 1
+    inline: bool,
+    address: str | None,
+    workers: int | None,
+    run: str | None = None,
+    actors_per_gpu: int = 1,
+    say: Callable[[str], None] = lambda line: None,
 ) -> Iterator[Runtime]:
-    """`run` is the folder for Ray's log and Ray Train's own files."""
+    """`run` is the folder for Ray's log and Ray Train's own files. `say` hears of workers that are lost."""
     if inline:
         yield Inline()
         return
@@ -21,11 +26,9 @@ def open_runtime(
 
         if run:
             refuse_unshared_folder(run)
-        runtime, interrupted = OnRay(layout, f"{run}/ray", actors_per_gpu), False
+        runtime, failed = OnRay(layout, f"{run}/ray", actors_per_gpu, say), True
         try:
             yield runtime
-        except KeyboardInterrupt:
-            interrupted = True
-            raise
+            failed = False
         finally:
-            runtime.close(wait=not interrupted)
+            runtime.close(wait=not failed)

@@ -2,7 +2,9 @@
 
 import pickle
 import threading
+import time
 import uuid
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ray
@@ -11,18 +13,25 @@ from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchTrainer
 
 from sst_ray import distributed, storage
-from sst_ray.errors import InputError, RunError
-from sst_ray.runtime.cluster import Layout, storage_for_ray
+from sst_ray.errors import InputError, RunError, StorageError
+from sst_ray.runtime.cluster import storage_for_ray
 from sst_ray.runtime.decoding import load_with_ray_data
+from sst_ray.runtime.layout import Layout
 from sst_ray.runtime.mailbox import Mailbox
 from sst_ray.stages.fit import Fit
-from sst_ray.stages.predict import Predict
+from sst_ray.stages.stage import WorkerStage
 
-_RESTARTS = 3
 _ENDING_SECONDS, _SAVING_SECONDS = 15, 10
+_LOOK_FOR_NODES_SECONDS = 10
+
+
+class WorkersLost(Exception):
+    pass
 
 
 class Trainer:
+    """Train's own restarts are off: they would wait for the lost node's share, and be used up by a long run on spot."""
+
     def __init__(self, layout: Layout, scratch: str) -> None:
         name = uuid.uuid4().hex  # Train would resume whatever it finds under a name that was used before
         self._folder = f"{scratch}/{name}"
@@ -31,6 +40,7 @@ class Trainer:
             Mailbox
         ).remote()
         self._failure: Exception | None = None
+        no_restarts = FailureConfig(0, controller_failure_limit=0, max_preemption_failures=0)  # type: ignore[call-arg]
         trainer = TorchTrainer(
             _worker,
             train_loop_config={"mailbox": self._mailbox, "threads": layout.threads_each},
@@ -40,25 +50,35 @@ class Trainer:
                 resources_per_worker={"CPU": layout.cpus_each},
                 placement_strategy="PACK" if layout.gpus else "SPREAD",
             ),
-            run_config=RunConfig(name, *storage_for_ray(scratch), FailureConfig(max_failures=_RESTARTS)),
+            run_config=RunConfig(name, *storage_for_ray(scratch), no_restarts),
         )
         # Also because, in the main thread, Train would take over Ctrl-C and then exit with status 0.
         self._thread = threading.Thread(target=self._fit, args=[trainer], daemon=True)
         self._thread.start()
 
-    def run(self, stages: list[Fit | Predict]) -> None:
+    def run(self, stages: Sequence[WorkerStage], can_grow: Callable[[], bool]) -> bool:
+        """False if the workers saved and stopped instead, so that more of them can go on."""
+        fits = [stage for stage in stages if isinstance(stage, Fit)]
         self._mailbox.post.remote(pickle.dumps(stages))
-        answer = self._mailbox.answered.remote()
+        answer, looked, asked = self._mailbox.answered.remote(), time.time(), list[Fit]()
         try:
             while not ray.wait([answer], timeout=0.5)[0]:
-                if not self._thread.is_alive():
-                    raise RunError(f"Training failed, also after {_RESTARTS} restarts: {self._failure}")
+                if not self._thread.is_alive() and not ray.wait([answer], timeout=1)[0]:
+                    raise WorkersLost(self._failure)
+                if time.time() - looked > _LOOK_FOR_NODES_SECONDS:
+                    looked = time.time()
+                    asked += [stage for stage in fits if can_grow() and stage.ask_to_save()]
         except KeyboardInterrupt:
-            if any(stage.ask_to_save() for stage in stages if isinstance(stage, Fit)):
+            if any(stage.ask_to_save() for stage in fits):
                 ray.wait([answer], timeout=_SAVING_SECONDS)
             raise
-        if refusal := ray.get(answer):
+        finally:
+            for stage in asked:
+                stage.ask_to_go_on()
+        refusal = ray.get(answer)
+        if refusal and not (asked and type(refusal) is RunError):
             raise refusal
+        return refusal is None
 
     def close(self, wait: bool) -> None:
         self._mailbox.post.remote(None)
@@ -82,7 +102,8 @@ def _worker(config: dict[str, Any]) -> None:
                 if not distributed.gather(stage.record())[0]:  # after a restart, some are finished
                     stage.work(load_with_ray_data)
         except (InputError, RunError) as error:
-            if distributed.rank() == 0 or isinstance(error, InputError):  # all raise a RunError, and the first saves
+            # All raise any other RunError, and the first saves before it does.
+            if distributed.rank() == 0 or isinstance(error, InputError | StorageError):
                 ray.get(mailbox.answer.remote(error))
             return
         distributed.gather(None)

@@ -12,12 +12,13 @@ import pyarrow as pa
 
 from sst_ray import distributed, storage
 from sst_ray.config.schedule import Schedule
+from sst_ray.data import large
 from sst_ray.data.feed import Batch, Feed, LoadPieces
 from sst_ray.data.rows import fingerprint, places
 from sst_ray.devices import Precision
-from sst_ray.errors import InputError, RunError
+from sst_ray.errors import InputError, RunError, StorageError
 from sst_ray.models.store import load_network, model_folder, save_model, tensors_to_bytes
-from sst_ray.stages.stage import Stage
+from sst_ray.stages.stage import WorkerStage
 from sst_ray.tasks.targets import top_arrays
 from sst_ray.training.interrupts import request_url
 from sst_ray.training.loop import Loop
@@ -29,7 +30,7 @@ _CURVE_POINTS = 200
 
 
 @dataclass(kw_only=True)
-class Fit(Stage):
+class Fit(WorkerStage):
     model: str  # the key of the model to start from
     tables: list[pa.Table]  # rows with targets; epochs are passes over the first
     shares: list[float] = field(default_factory=lambda: [1.0])  # of each batch
@@ -66,8 +67,11 @@ class Fit(Stage):
         """Moves the tables to the stage's folder, where workers on any node find them."""
         for number, table in enumerate(self.tables):
             columns = [*places(table), *({"top", "top_scores"} & set(table.column_names))]
-            storage.write_table(f"{self.folder}/input/{number}.parquet", table.select(columns))
+            large.write(f"{self.folder}/input/{number}.parquet", table.select(columns))
         self.tables = []
+        self.ask_to_go_on()
+
+    def ask_to_go_on(self) -> None:
         storage.remove(request_url(self._checkpoint_url))
 
     def ask_to_save(self) -> bool:
@@ -81,9 +85,8 @@ class Fit(Stage):
         return f"{self.folder}/checkpoint.safetensors"
 
     def work(self, load: LoadPieces) -> None:
-        """Runs on every worker."""
         start = time.time()
-        self.tables = [storage.read_table(f"{self.folder}/input/{n}.parquet") for n in range(len(self.shares))]
+        self.tables = [large.read(f"{self.folder}/input/{n}.parquet") for n in range(len(self.shares))]
         model, sizes = load_network(model_folder(self.store, self.model)), self.sizes
         setup = Setup(model, self.tables, sizes, self.schedule, self.options, self.seed, self.store, self.model)
         objective = OBJECTIVES[self.objective](setup)
@@ -121,6 +124,8 @@ class Fit(Stage):
 
             try:
                 pace = loop.run(batches_from, report)
+            except StorageError:
+                raise
             except RunError as error:
                 raise RunError(f"{self.name} stopped: {error}.") from error
 
@@ -140,10 +145,11 @@ class Fit(Stage):
             )
             for leftover in ("checkpoint.safetensors", "input"):
                 storage.remove(f"{self.folder}/{leftover}")
+            storage.remove_partial_files(self.folder)
         self.tables = []
         distributed.gather(None)  # the next stage may need this one's model
 
 
 def _content(table: pa.Table) -> list[str]:
-    targets = top_arrays(table) if "top" in table.column_names else ()
-    return [fingerprint(table), *(storage.digest_bytes(array.tobytes()) for array in targets)]
+    targets = map(top_arrays, large.parts(table)) if "top" in table.column_names else ()
+    return [fingerprint(table), *(storage.digest_bytes(array.tobytes()) for pair in targets for array in pair)]

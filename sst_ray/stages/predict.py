@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -10,28 +11,33 @@ import numpy as np
 import pyarrow as pa
 
 from sst_ray import distributed, storage
+from sst_ray.data import large
 from sst_ray.data.feed import LoadPieces
 from sst_ray.data.load import Frame
-from sst_ray.data.rows import Skipped, fingerprint, refuse_mostly_unreadable, skipped_rows, split
+from sst_ray.data.rows import Skipped, fingerprint, refuse_mostly_unreadable, skipped_rows
 from sst_ray.data.slices import storage_order
 from sst_ray.devices import Precision
 from sst_ray.errors import InputError
 from sst_ray.models.store import load_description, model_folder
 from sst_ray.stages.predictor import Outputs, Predictor
-from sst_ray.stages.stage import Stage
+from sst_ray.stages.stage import WorkerStage
 
 _PIECE_PIXELS = 1 << 22
 _STRATA = 8
+_READ_AT_ONCE = 8
 
 
 def pieces_of(rows: pa.Table, size: int, strata: int = 1) -> list[pa.Table]:
-    """Pieces that are quick to read, for a model of input `size`. Each stratum of the rows comes before the next."""
+    """Pieces that are quick to read, for a model of input `size`. Each stratum of the rows comes before the next.
+
+    They are slices, to be made compact before they are stored or sent.
+    """
     count = int(np.clip(_PIECE_PIXELS // size**2, 128, 1024))
     if len(rows) > 10_000 * count:
         count *= 8
     step = max(count, -(-len(rows) // strata))
-    parts = (rows.slice(start, step) for start in range(0, len(rows), step))
-    return [piece for part in parts for piece in split(part.take(storage_order(part)), count)]
+    ordered = (large.take(part, storage_order(part)) for part in large.parts(rows, step))
+    return [part.slice(start, count) for part in ordered for start in range(0, len(part), count)]
 
 
 def readable(table: pa.Table) -> tuple[pa.Table, list[Skipped]]:
@@ -41,8 +47,14 @@ def readable(table: pa.Table) -> tuple[pa.Table, list[Skipped]]:
     return table.filter(table["cause"].is_null()), skipped
 
 
+def _tables(urls: list[str], columns: list[str] | None) -> Iterator[pa.Table]:
+    with ThreadPoolExecutor(_READ_AT_ONCE) as pool:
+        for first in range(0, len(urls), _READ_AT_ONCE):
+            yield from pool.map(partial(storage.read_table, columns=columns), urls[first : first + _READ_AT_ONCE])
+
+
 @dataclass(kw_only=True)
-class Predict(Stage):
+class Predict(WorkerStage):
     """Writes one Parquet file per piece, so a resumed stage does only the pieces that are missing."""
 
     model: str
@@ -76,7 +88,7 @@ class Predict(Stage):
 
     def conclude(self, seconds: float, workers: int) -> None:
         urls, tried, skipped = self._written(), 0, []
-        for table in (storage.read_table(url, ["source", "key", "cause"]) for url in urls):
+        for table in _tables(urls, ["source", "key", "cause"]):
             tried += len(table)
             skipped += readable(table)[1]
         try:
@@ -90,15 +102,17 @@ class Predict(Stage):
         )
 
     def hand_over(self) -> None:
-        storage.write_table(f"{self.folder}/input.parquet", self.rows)
+        assert self.rows is not None
+        large.write(f"{self.folder}/input.parquet", self.rows)
         self.rows = None
 
     def work(self, load: LoadPieces) -> None:
         """Runs on every worker that is already there, which spares a short stage the start of an actor pool."""
         start = time.time()
-        self.rows = storage.read_table(f"{self.folder}/input.parquet")
-        missing = distributed.gather(self.missing_pieces() if distributed.rank() == 0 else [])[0]
-        mine = missing[distributed.share(len(missing))]
+        self.rows = large.read(f"{self.folder}/input.parquet")
+        missing = self.missing_pieces()
+        mine = [(number, large.compact(piece)) for number, piece in missing[distributed.share(len(missing))]]
+        distributed.gather(None)  # nobody writes a piece before all have seen which are missing
         if mine:
             predictor, images = self.predictor()(), 0
             loading = load([piece for _, piece in mine], self.frame)
@@ -114,8 +128,8 @@ class Predict(Stage):
         distributed.gather(None)
 
     def parts(self, columns: list[str] | None = None) -> Iterator[pa.Table]:
-        for name in (self.record() or {})["pieces"]:
-            table = storage.read_table(f"{self.folder}/labels/{name}", columns and [*columns, "cause"])
+        urls = [f"{self.folder}/labels/{name}" for name in (self.record() or {})["pieces"]]
+        for table in _tables(urls, columns and [*columns, "cause"]):
             yield table.filter(table["cause"].is_null())
 
     def result(self, columns: list[str] | None = None) -> pa.Table:

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from sst_ray import storage
+from sst_ray.data.feed import LoadPieces
 
 Record = dict[str, Any]
 
@@ -48,3 +49,11 @@ class Stage(ABC):
         if time.time() - self._reported > 1:
             self._reported = time.time()
             storage.write_json(f"{self.folder}/progress.json", {"done": done, "images": images, **details})
+
+
+class WorkerStage(Stage):
+    """One that the training workers can run."""
+
+    @abstractmethod
+    def work(self, load: LoadPieces) -> None:
+        """Runs on every worker."""

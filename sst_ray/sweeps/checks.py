@@ -7,8 +7,9 @@ from sst_ray.data.rows import fingerprint
 from sst_ray.errors import InputError
 from sst_ray.models.origins import Origin
 from sst_ray.recipes.inputs import Inputs, Sources
-from sst_ray.recipes.session import recipe_for
+from sst_ray.recipes.session import read_inputs, recipe_for
 from sst_ray.recipes.slicing import cut, first_rounds
+from sst_ray.reporting.progress import Display
 
 _SHAPE_THE_DATA = {"read", "shots", "split_classes", "task", "ignore_label", "classes", "hold_out"}
 
@@ -22,7 +23,7 @@ def check_trials(corners: list[RunSettings], index: str) -> str:
     for settings in corners:
         key = storage.digest(settings.model_dump(mode="json", include=settings.source_keys | _SHAPE_THE_DATA))
         if key not in found:
-            found[key] = recipe_for(settings).read_inputs(settings, Sources(settings, index))
+            found[key] = read_inputs(settings, Sources(settings, settings.index or index), Display())
         inputs, names = found[key], [settings.model]
         if isinstance(settings, TrainSettings):
             if inputs.val is None:

@@ -18,7 +18,7 @@ from sst_ray.reporting.page import write_report
 from sst_ray.reporting.progress import Display
 from sst_ray.reporting.summary import Summary
 from sst_ray.reporting.words import duration, parameters
-from sst_ray.runtime.cluster import connect, living_nodes, refuse_unshared_folder
+from sst_ray.runtime.cluster import connect, node_kinds, refuse_unshared_folder
 from sst_ray.sweeps.checks import check_trials
 from sst_ray.sweeps.ledger import Ledger
 from sst_ray.sweeps.search import Search
@@ -44,7 +44,7 @@ def carry_out_sweep(settings: SweepSettings, corners: list[RunSettings], started
 
         refuse_unshared_folder(out)
         slots = plan_slots(settings.workers or 1, min(settings.trial_count, settings.parallel or math.inf))  # type: ignore[arg-type]
-        meter.attach(slots.devices, living_nodes)
+        meter.attach(slots.devices, node_kinds)
         facts: dict[str, Any] = {
             "command": "sweep",
             "metric": recipe_for(corners[0]).metric,

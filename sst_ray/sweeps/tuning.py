@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 from unittest import mock
 
-import ray
 from ray import tune
 from ray.tune.search import ConcurrencyLimiter, Searcher
 
 from sst_ray import storage
-from sst_ray.runtime.cluster import storage_for_ray
+from sst_ray.runtime.cluster import living_nodes, storage_for_ray
 
 _MOST_THREADS = 4  # that a trial gets while others wait for cores; more of them are less efficient
 
@@ -37,7 +36,7 @@ class Slots:
 
 def plan_slots(workers: int, trials: int) -> Slots:
     """A trial with one worker runs in its Tune actor. One with more starts a TorchTrainer from there."""
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    nodes = [node["Resources"] for node in living_nodes()]
     gpus, cores = int(sum(node.get("GPU", 0) for node in nodes)), [int(node.get("CPU", 0)) for node in nodes]
     if workers > 1:
         return Slots(min(trials, max(1, gpus // workers)), 1, {"CPU": 0.01}, gpus or workers)

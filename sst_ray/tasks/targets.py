@@ -10,8 +10,9 @@ def matrix_column(values: np.ndarray) -> pa.Array:
 
 
 def matrix(table: pa.Table, name: str) -> np.ndarray:
-    column = table[name].combine_chunks()
-    return np.array(column.flatten()).reshape(len(table), column.type.list_size)
+    column = table[name]
+    chunks = column.chunks or [column.combine_chunks()]
+    return np.concatenate([chunk.flatten() for chunk in chunks]).reshape(len(table), column.type.list_size)
 
 
 def with_columns(table: pa.Table, **columns: pa.Array) -> pa.Table:

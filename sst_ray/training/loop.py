@@ -105,6 +105,8 @@ class Loop:
                         writing = writer.submit(storage.write_bytes, self.checkpoint_url, content)
                         clock.saved = time.time()
                     report(pace, mean_loss, rate)
+        if writing:
+            writing.result()
         if stopping:
             raise RunError("it was interrupted")
         self.objective.conclude(lambda: next_loss(self.objective, random), pace.step)

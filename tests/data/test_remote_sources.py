@@ -12,6 +12,7 @@ from made_sources import build, labels, listed, noise, parquet_of, picture, tar_
 from sst_ray.data.decode import read_image
 from sst_ray.data.load import load
 from sst_ray.data.source import list_source
+from sst_ray.errors import StorageError
 
 
 class ReadTimeoutError(Exception):
@@ -69,8 +70,8 @@ def test_a_read_that_times_out_is_tried_again(store, name):
     rows = listed("counted://bucket").rows
     store.timeouts[:] = [TimeoutError(), ReadTimeoutError()]
     assert (load(rows, 8).pixels == noise(1)).all()
-    store.timeouts += [TimeoutError()] * 9
-    with pytest.raises(TimeoutError):  # a store that is down is not a bad image
+    store.timeouts += [TimeoutError()] * 99
+    with pytest.raises(StorageError, match="does not answer"):  # a store that is down is not a bad image
         load(rows, 8)
 
 

@@ -10,7 +10,7 @@ from toys import class_folders, toy_job
 from sst_ray.cli import main
 from sst_ray.errors import InputError
 from sst_ray.runtime import start
-from sst_ray.runtime.cluster import plan_layout
+from sst_ray.runtime.layout import plan_layout
 
 CASES = {
     "--labeled {root}/missing": "missing does not exist",

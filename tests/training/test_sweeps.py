@@ -13,9 +13,10 @@ from pathlib import Path
 import fsspec
 import pytest
 import torch
-from toys import continual_job, settings_file, toy_job, wait_for, weights
+from toys import continual_job, settings_file, toy_job, weights
 
 import sst_ray
+from benchmarks.scale.store import wait_for
 from sst_ray import locks
 from sst_ray.cli import main
 from sst_ray.config.sweep import sweep_settings

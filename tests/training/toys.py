@@ -1,10 +1,8 @@
 """Small generated jobs: three classes of noisy coloured squares, and a network that trains in a second."""
 
-import contextlib
 import io
 import json
 import tarfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -91,13 +89,3 @@ def continual_job(root: Path, **changes):
 def settings_file(path, job):
     path.write_text(yaml.safe_dump(json.loads(json.dumps(job, default=str)), sort_keys=False))
     return path
-
-
-def wait_for(condition, seconds=120):
-    deadline = time.time() + seconds
-    while True:
-        with contextlib.suppress(OSError):
-            if result := condition():
-                return result
-        assert time.time() < deadline, "gave up waiting"
-        time.sleep(0.2)

@@ -3,9 +3,11 @@
 import re
 from collections import Counter, defaultdict
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sst_ray.data import large
 from sst_ray.data.names import is_parquet, is_shard, some, without_ending
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.parts import beside_part, part_named
@@ -22,17 +24,16 @@ _IMG2DATASET_KEY = r"(^|/)\d{5}/\d{9,}\.\w+$"  # the name is the number of the s
 def annotate(listing: Listing, options: ReadOptions, find_parts: bool) -> list[str]:
     """Fills in parts and, where the files gave none, labels. Returns its doubts about those labels."""
     rows = listing.rows
-    folder_of = pc.replace_substring_regex(rows["key"], r"/?[^/]*$", "", max_replacements=1)
-    folders = pc.dictionary_encode(folder_of.combine_chunks())
-    paths = [tuple(folder.split("/")) if folder else () for folder in folders.dictionary.to_pylist()]
+    names, places = _folders(rows)
+    paths = [tuple(folder.split("/")) if folder else () for folder in names]
     parts: list[str | None] = [None] * len(paths)
     if find_parts:
         parts, paths = _take_parts(paths)
-    part = pc.coalesce(rows["part"].cast(pa.string()), pa.array(parts, pa.string()).take(folders.indices))
-    listing.rows = with_columns(rows, part=part)
+    listing.rows = _filled(rows, "part", parts, places)
     if rows["label"].null_count < len(rows) and options.labels != "folders":
         return []
-    if not options.class_level and pc.all(pc.match_substring_regex(rows["key"], _IMG2DATASET_KEY)).as_py():
+    numbered = (pc.all(pc.match_substring_regex(part["key"], _IMG2DATASET_KEY)).as_py() for part in large.parts(rows))
+    if not options.class_level and all(numbered):
         listing.layout = "img2dataset folders"
         paths = [path[:-1] for path in paths]
     paths = [
@@ -41,10 +42,34 @@ def annotate(listing: Listing, options: ReadOptions, find_parts: bool) -> list[s
     paths = _below_common(paths)
     level = (options.class_level or 1) - 1
     labels = _drop_holders([path[level] if len(path) > level else None for path in paths], parts, options)
-    listing.rows = with_columns(listing.rows, label=pa.array(labels, pa.string()).take(folders.indices))
+    listing.rows = _filled(with_columns(listing.rows, label=None), "label", labels, places)
     if any(labels):
         listing.layout = "class folders"
     return [] if options.class_level else _doubts(rows["source"][0].as_py(), paths)
+
+
+def _folders(rows: pa.Table) -> tuple[list[str], list[np.ndarray]]:
+    """The folders that the keys are in, and for each part of the rows their places among those."""
+    numbers: dict[str, int] = {}
+    places = []
+    for part in large.parts(rows):
+        rooted = pc.binary_join_element_wise("/", part["key"].cast(pa.string()), "")
+        halves = pc.split_pattern(rooted, "/", max_splits=1, reverse=True)
+        folders = pc.dictionary_encode(pc.list_element(halves, 0).combine_chunks())
+        own = [numbers.setdefault(name[1:], len(numbers)) for name in folders.dictionary.to_pylist()]
+        places.append(np.array(own, np.min_scalar_type(len(numbers)))[folders.indices.to_numpy()])
+    return list(numbers), places
+
+
+def _filled(rows: pa.Table, column: str, by_folder: list[str | None], places: list[np.ndarray]) -> pa.Table:
+    """The rows with their folders' values, where they have none of their own."""
+    if not any(by_folder):
+        return rows
+    given = pa.array(by_folder, pa.string())
+    pairs = zip(large.parts(rows), places, strict=True)
+    filled = (pc.coalesce(part[column].cast(pa.string()), given.take(at)) for part, at in pairs)
+    tables = (pa.table({column: part.cast(rows[column].type)}) for part in filled)
+    return with_columns(rows, **{column: large.gathered(tables)[0]})
 
 
 def _take_parts(paths: list[Path]) -> tuple[list[str | None], list[Path]]:

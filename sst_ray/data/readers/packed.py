@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from sst_ray import storage
-from sst_ray.data.ranges import read_range, retried
+from sst_ray.data.ranges import read_range
 from sst_ray.data.readers.member import Contents, Member
 from sst_ray.data.rows import File, Skipped, make_rows
 
@@ -33,7 +33,7 @@ def write_index(
 
 
 def read_index(url: str) -> Any:
-    return retried(lambda: storage.read_json(_index_url(url)))
+    return storage.read_json(_index_url(url))
 
 
 def indexed(source: str, file: File) -> Contents | None:

@@ -15,12 +15,13 @@ from sst_ray.data import scratch
 from sst_ray.data.names import some
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.parts import part_named
-from sst_ray.data.ranges import open_range, retried
+from sst_ray.data.ranges import open_range
 from sst_ray.data.readers.columns import image_columns, label_columns, part_columns, which_label
 from sst_ray.data.readers.member import DOCUMENT, Contents
 from sst_ray.data.rows import make_rows, values
 from sst_ray.data.unpack import Place
 from sst_ray.errors import InputError, UnreadableImage
+from sst_ray.retries import retried
 
 _BATCH_ROWS = 64
 
@@ -79,7 +80,7 @@ def _read_group(
 
 def _open(url: str) -> pq.ParquetFile:
     fs, path = storage.filesystem(url)
-    stream = open_range(url, 0, retried(lambda: fs.size(path)), sequential=False)
+    stream = open_range(url, 0, retried(lambda: fs.size(path), url), sequential=False)
     return pq.ParquetFile(stream, buffer_size=1 << 22, pre_buffer=False)
 
 

@@ -2,10 +2,12 @@
 
 import json
 import posixpath
+from collections import Counter
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sst_ray.data import large
 from sst_ray.data.names import is_document
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.readers.columns import label_columns
@@ -60,7 +62,10 @@ def short_shards(name: str, content: bytes, rows: pa.Table) -> list[Skipped]:
         }
     except (ValueError, LookupError, TypeError, AttributeError):
         return []  # other tools write files of this name too
-    found = counts(pc.replace_substring_regex(rows["key"], r"(\.tar)/.*", r"\1"))
+    found = Counter[str]()
+    for part in large.parts(rows):
+        shards = pc.list_element(pc.split_pattern(part["key"], ".tar/", max_splits=1), 0)
+        found.update({f"{stem}.tar": count for stem, count in counts(shards).items()})
     return [
         Skipped(rows["source"][0].as_py(), shard, f"the shard has {found[shard]} images, and {name} says {length}")
         for shard, length in promised.items()

@@ -1,0 +1,1 @@
+"""Long streams and object storage: `python -m benchmarks.scale`."""

@@ -1,0 +1,122 @@
+"""A real S3 server on this machine, and a relay in front of it that can delay, fail or refuse requests."""
+
+import asyncio
+import contextlib
+import os
+import random
+import secrets
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+import s3fs
+
+_METHODS = (b"GET /", b"PUT /", b"HEAD /", b"POST /", b"DELETE /")
+_BUSY = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+
+
+def free_port(beside=0):
+    """A free port, with the one `beside` above it free too."""
+    while True:
+        port = 10_000 + secrets.randbelow(10_000) + 10_000 * (not beside)
+        with contextlib.suppress(OSError), socket.socket() as first, socket.socket() as second:
+            first.bind(("127.0.0.1", port))
+            second.bind(("127.0.0.1", port + beside if beside else 0))
+            return port
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.time() + seconds
+    while True:
+        with contextlib.suppress(OSError):
+            if result := condition():
+                return result
+        assert time.time() < deadline, "gave up waiting"
+        time.sleep(0.1)
+
+
+@contextlib.contextmanager
+def running(*command, **options):
+    process = subprocess.Popen([str(part) for part in command], **options)
+    try:
+        yield process
+    finally:
+        if process.poll() is None:
+            kill_family(process.pid)
+        process.wait()
+
+
+def kill_family(pid):
+    parent = psutil.Process(pid)
+    for process in [parent, *parent.children(recursive=True)]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+class Relay:
+    def __init__(self, upstream: int) -> None:
+        self.delay = 0.0  # seconds added to each request
+        self.trouble = 0.0  # the share of requests that are refused, cut off or slow
+        self.down = False
+        self.troubled = self.requests = self.bytes_sent = 0
+        self._upstream, self._random, self._loop = upstream, random.Random(0), asyncio.new_event_loop()
+        server = self._loop.run_until_complete(asyncio.start_server(self._serve, "127.0.0.1", 0, backlog=1024))
+        self.url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+
+    def close(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        answers, store = await asyncio.open_connection("127.0.0.1", self._upstream)
+        back = asyncio.create_task(self._pass_back(answers, writer))
+        with contextlib.suppress(ConnectionError):
+            while (data := await reader.read(1 << 20)) and not self.down:
+                if data.startswith(_METHODS) and not await self._admits(writer):
+                    break
+                store.write(data)
+                await store.drain()
+        back.cancel()
+        store.close()
+        writer.close()
+
+    async def _admits(self, writer: asyncio.StreamWriter) -> bool:
+        self.requests += 1
+        fate = self._random.choice(["refused", "cut", "slow"]) if self._random.random() < self.trouble else None
+        self.troubled += bool(fate)
+        if fate == "refused":
+            writer.write(_BUSY)
+        await asyncio.sleep(self.delay + (fate == "slow"))
+        return fate in (None, "slow")
+
+    async def _pass_back(self, answers: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.suppress(ConnectionError):
+            while data := await answers.read(1 << 20):
+                self.bytes_sent += len(data)
+                writer.write(data)
+                await writer.drain()
+        writer.close()
+
+
+@contextlib.contextmanager
+def s3_server(folder: Path) -> Iterator[tuple[s3fs.S3FileSystem, dict[str, str], Relay]]:
+    """A direct client, the environment that leads through the relay, and the relay. The bucket is `bucket`."""
+    ports = {name: free_port(beside=10_000) for name in ("master", "volume", "filer", "s3")}
+    keys = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16)}
+    options = ["-ip=127.0.0.1", "-s3", "-master.volumeSizeLimitMB=64", "-volume.max=100", "-master.telemetry=false"]
+    options += [f"-{name}.port={port}" for name, port in ports.items()]
+    folder.mkdir()
+    with (
+        running("weed", "server", f"-dir={folder}", *options, env=os.environ | keys, stderr=subprocess.DEVNULL),
+        contextlib.closing(Relay(ports["s3"])) as relay,
+    ):
+        wait_for(lambda: socket.create_connection(("127.0.0.1", ports["s3"])).close() is None)
+        key, secret = keys.values()
+        direct = f"http://127.0.0.1:{ports['s3']}"
+        fs = s3fs.S3FileSystem(key=key, secret=secret, endpoint_url=direct, use_listings_cache=False)
+        wait_for(lambda: fs.mkdir("bucket") is None)
+        yield fs, {**os.environ, **keys, "AWS_ENDPOINT_URL": relay.url}, relay

@@ -1,0 +1,46 @@
+"""How many workers a cluster's nodes give, and what each reserves."""
+
+from dataclasses import dataclass
+
+from sst_ray.errors import InputError
+
+Nodes = list[dict[str, float]]  # each one's resources
+
+
+@dataclass
+class Layout:
+    workers: int
+    gpus: bool
+    cpus_each: float  # reserved by a worker and by a model actor; less than they use, so that decoding has room
+    threads_each: int
+    local: bool  # the cluster is this machine, started by this process
+    asked: bool  # the user gave the number of workers
+
+    def on(self, nodes: Nodes) -> "Layout | None":
+        """As much of this layout as the nodes allow, on the same kind of device."""
+        cores = _cores(nodes)
+        most = _gpus(nodes) if self.gpus else sum(cores) if self.asked else len(cores)
+        usable: Nodes = nodes if self.gpus else [{"CPU": count} for count in cores]
+        return plan_layout(usable, min(most, self.workers), self.local) if most else None
+
+
+def plan_layout(nodes: Nodes, workers: int | None, local: bool) -> Layout:
+    """Refuses a request that the nodes can never meet."""
+    gpus, cores, asked = _gpus(nodes), _cores(nodes), workers is not None
+    if gpus:
+        if (workers or gpus) > gpus:
+            raise InputError(f"--workers {workers} needs {workers} GPUs, but the cluster has {gpus}. Ask for fewer.")
+        return Layout(workers or gpus, True, 0.5, 1, local, asked)
+    workers = workers or max(1, len(cores))
+    if workers > sum(cores):
+        raise InputError(f"--workers {workers} needs {workers} CPUs, but the cluster has {sum(cores)}. Ask for fewer.")
+    threads = max(count for count in range(1, max(cores) + 1) if sum(node // count for node in cores) >= workers)
+    return Layout(workers, False, threads / 4 if threads < 4 else threads // 4, threads, local, asked)
+
+
+def _gpus(nodes: Nodes) -> int:
+    return int(sum(node.get("GPU", 0) for node in nodes))
+
+
+def _cores(nodes: Nodes) -> list[int]:
+    return [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]

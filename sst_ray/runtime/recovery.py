@@ -1,0 +1,57 @@
+"""What to do when workers are lost: go on with the nodes that are left, and take up new ones as they come."""
+
+import time
+from collections.abc import Callable
+
+import ray
+
+from sst_ray.errors import RunError
+from sst_ray.runtime.cluster import living_nodes, on_each_node
+from sst_ray.runtime.layout import Layout
+
+_RESTARTS = 3
+_FORGIVEN_SECONDS = 900  # of work without a failure
+_NODE_VERDICT_SECONDS = 60
+_WAIT_FOR_NODES_SECONDS = 1800
+
+
+class Recovery:
+    def __init__(self, layout: Layout, say: Callable[[str], None]) -> None:
+        self.wanted = self.layout = layout
+        self._say = say
+        self._nodes = {node["NodeID"] for node in living_nodes()}
+        self._failures, self._last_failure = 0, time.time()
+
+    def possible(self) -> Layout | None:
+        return self.wanted.on([node["Resources"] for node in living_nodes()])
+
+    def can_grow(self) -> bool:
+        return (
+            self.layout.workers < self.wanted.workers and (self.possible() or self.layout).workers > self.layout.workers
+        )
+
+    def replan(self) -> None:
+        """Waits for nodes if none will do."""
+        start = time.time()
+        if self.possible() is None:
+            self._say("No node is left to work on. Waiting for the cluster to add one.")
+        while (layout := self.possible()) is None:
+            if time.time() - start > _WAIT_FOR_NODES_SECONDS:
+                raise RunError("No node has come for 30 minutes. Add one, and the same command resumes.")
+            time.sleep(2)
+        if layout.workers != self.layout.workers:
+            self._say(f"Going on with {layout.workers} of {self.wanted.workers} workers.")
+        self.layout, self._nodes = layout, {node["NodeID"] for node in living_nodes()}
+
+    def after(self, work: str, failure: object) -> None:
+        """The loss of a node is always ridden out. Other failures end the run if they keep coming."""
+        if not self.wanted.local:  # a lost node is listed as alive for a while, and a task for it waits until then
+            probes = on_each_node(int)
+            ray.wait(probes, num_returns=len(probes), timeout=_NODE_VERDICT_SECONDS)
+        if self._nodes <= {node["NodeID"] for node in living_nodes()}:
+            self._failures = 1 + self._failures * (time.time() - self._last_failure < _FORGIVEN_SECONDS)
+            self._last_failure = time.time()
+            if self._failures > _RESTARTS:
+                raise RunError(f"{work} failed, also after {_RESTARTS} restarts: {failure}")
+        self._say(f"{work} lost a worker, and starts again from what was saved.")
+        self.replan()
