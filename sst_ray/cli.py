@@ -206,6 +206,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command("predict", _predict, "Write a label and a score, a mask or a normal map for each image.")
     add_model_and_source(add)
     add("--out", required=True, metavar="FILE.csv|FILE.parquet|DIR")
+    add("--precision", help="fp32, bf16 or fp16 (default: the fastest that gives the same labels)")
 
     add = command("eval", _eval, "Score a model on labelled images.")
     add_model_and_source(add)

@@ -1,16 +1,25 @@
 """What this process computes on, and in which precision."""
 
 import ctypes
+import functools
 import os
 import platform
 import sys
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, get_args
 
+import numpy as np
 import torch
+
+from sst_ray.errors import InputError
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def check_precision(precision: str) -> None:
+    if precision not in get_args(Precision):
+        raise InputError(f"The precision {precision!r} is unknown. Give one of {', '.join(get_args(Precision))}.")
 
 
 def best_device() -> torch.device:
@@ -28,6 +37,24 @@ def compute_dtype(device: torch.device, precision: Precision = "auto") -> torch.
     if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
         return torch.bfloat16
     return torch.float32
+
+
+def moved(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """To a GPU, the copy goes from pinned memory on a stream of its own, while earlier work is still computed."""
+    tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+    if device.type != "cuda":
+        return tensor.to(device)
+    computing, copying = torch.cuda.current_stream(device), _copy_stream(device)
+    with torch.cuda.stream(copying):
+        tensor = tensor.pin_memory().to(device, non_blocking=True)
+    computing.wait_stream(copying)
+    tensor.record_stream(computing)
+    return tensor
+
+
+@functools.cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
 
 
 def core_claimer(threads: int) -> Callable[[], None]:

@@ -13,22 +13,30 @@ from sst_ray.reporting.progress import Display
 from sst_ray.runtime.base import Piece
 from sst_ray.runtime.start import open_runtime
 from sst_ray.stages.predict import pieces_of, readable
-from sst_ray.stages.predictor import Outputs, Predictor
+from sst_ray.stages.predictor import Job, Outputs, Predictor
 
 _EXACT_UP_TO = 1000  # images; for more, half precision saves time worth having
 Applied = tuple[pa.Table, list[Skipped]]
 
 
 def apply_model(
-    folder: str, rows: pa.Table, outputs: Outputs, columns: list[str], workers: int | None, address: str | None
+    folder: str,
+    rows: pa.Table,
+    outputs: Outputs,
+    columns: list[str],
+    workers: int | None,
+    address: str | None,
+    int8: bool = False,
+    precision: Precision | None = None,
 ) -> Applied:
     """The keys and these columns in the order of the rows, with nulls for those that are unreadable."""
     description, display, shown = load_description(folder), Display(), time.time()
     pieces = [Piece(0, piece, outputs) for piece in pieces_of(rows, description.size)]
-    precision: Precision = "auto" if len(rows) > _EXACT_UP_TO else "fp32"
+    precision = precision or ("auto" if len(rows) > _EXACT_UP_TO else "fp32")
     parts, skipped, done = [], [], 0
     with open_runtime(not (workers or address), address, workers) as runtime:
-        for _, part in runtime.predict(partial(Predictor, folder, precision), outputs.frame(description), pieces):
+        predictor = partial(Predictor, folder, precision, Job.of(rows, runtime.workers) if int8 else None)
+        for _, part in runtime.predict(predictor, outputs.frame(description), pieces):
             table, unreadable = readable(part)
             parts.append(table.select(["key", *columns]))
             skipped += unreadable

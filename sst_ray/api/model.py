@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
-from typing import Any, NotRequired, TypedDict, TypeVar, get_args
+from typing import Any, NotRequired, TypedDict, TypeVar
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from sst_ray.data.decode import decode_square, to_rgb, to_square
 from sst_ray.data.depth import to_8_bits
 from sst_ray.data.files import reading
 from sst_ray.data.options import ReadOptions, as_in_training
-from sst_ray.devices import Precision
+from sst_ray.devices import Precision, check_precision
 from sst_ray.errors import InputError, UnreadableImage
 from sst_ray.models.classifier import Classifier
 from sst_ray.models.engine import Engine
@@ -42,8 +42,7 @@ def load(
 
     Images are decoded as they were in training, unless `read` says otherwise.
     """
-    if precision not in get_args(Precision):
-        raise InputError(f"precision={precision!r} is unknown. Give one of {', '.join(get_args(Precision))}.")
+    check_precision(precision)
     network = load_network(find_model(model))
     options = as_in_training(network.description.decoding, read)
     if isinstance(network, Classifier):

@@ -16,6 +16,7 @@ from sst_ray.data.options import ReadOptions, as_in_training
 from sst_ray.data.pixels.pairs import list_pairs, list_photos
 from sst_ray.data.pixels.survey import usual_shape
 from sst_ray.data.source import list_source
+from sst_ray.devices import Precision, check_precision
 from sst_ray.errors import InputError
 from sst_ray.models.description import Description
 from sst_ray.models.store import find_model, load_description
@@ -39,15 +40,17 @@ def predict(
     address: str | None = None,
     read: ReadOptions | None = None,
     tile: bool = False,
+    precision: Precision | None = None,
 ) -> dict[str, Any]:
     """Writes `key`, `label` and `score` for each image to a .csv or .parquet file, or to one in the folder `out`.
 
     An unreadable image gets a row with no label. A pixel task writes one PNG for each image to the folder `out`.
     Ray is used only with `workers` or `address`.
     """
+    check_precision(precision or "auto")
     folder, url, target = find_model(model), storage.absolute(source), storage.absolute(out)
     description = _with_a_head(folder)
-    apply = partial(apply_model, folder, workers=workers, address=address)
+    apply = partial(apply_model, folder, workers=workers, address=address, int8=True, precision=precision)
     options = as_in_training(description.decoding, read)
     try:
         if description.task == "classify":

@@ -94,6 +94,7 @@ class RunSettings(Budgeted):
     label_actors_per_gpu: PositiveInt = 1
     inline: bool = False
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    compile: bool = False
     checkpoint_every: Duration = 120
     feed_memory_mb: PositiveInt = 2048  # decoded images that each worker holds
 

@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from sst_ray.data import large
+from sst_ray.data.decoded import DecodedCopy
 from sst_ray.data.load import Frame, Loaded, shape_in
-from sst_ray.data.rows import Skipped, places, skipped_rows, split
+from sst_ray.data.rows import Skipped, fingerprint, places, skipped_rows, split
 from sst_ray.data.slices import file_numbers, storage_order
 from sst_ray.errors import InputError
 
@@ -29,12 +30,11 @@ class Batch(NamedTuple):
 
 class _Held(NamedTuple):
     rows: np.ndarray  # sorted
-    places: np.ndarray  # where each of them is in `pixels`
     pixels: np.ndarray
     readable: np.ndarray
 
     def batch(self, rows: np.ndarray) -> Batch:
-        spots = self.places[np.searchsorted(self.rows, rows)]
+        spots = np.searchsorted(self.rows, rows)
         return Batch(self.pixels[spots], rows, self.readable[spots])
 
 
@@ -42,15 +42,20 @@ class Feed:
     """Endless epochs, laid end to end so that every batch is full.
 
     What fits in `memory` bytes is decoded once. The rest streams in windows, the next loading while one is used.
+    If the images are `reused`, they are also kept on disk where there is room.
     """
 
-    def __init__(self, rows: pa.Table, frame: Frame, batch: int, seed: int, memory: int, load: LoadPieces) -> None:
+    def __init__(
+        self, rows: pa.Table, frame: Frame, batch: int, seed: int, memory: int, load: LoadPieces, reused: bool = False
+    ) -> None:
         self.rows, self.frame, self.batch, self.seed, self.load = rows.select(places(rows)), frame, batch, seed, load
         self.shape = shape_in(frame, rows)
         self.capacity = max(2 * batch, memory // math.prod(self.shape))
         self.window = self.capacity // 2 // batch * batch
         self.skipped: set[Skipped] = set()
         self._epoch: tuple[int, np.ndarray] | None = None
+        self._reused = reused
+        self._copy: DecodedCopy | None = None
 
     def batches(self, first_step: int, share: slice) -> Generator[Batch]:
         """This worker's share of each step's batch."""
@@ -63,6 +68,9 @@ class Feed:
             wanted = [self.step_rows(step)[share] for step in range(first, first + steps)]
             return wanted, self._hold(np.unique(np.concatenate(wanted)))
 
+        if self._reused:
+            name = ["decoded", fingerprint(self.rows), self.rows["source"][0].as_py(), repr(self.frame)]
+            self._copy = DecodedCopy.if_it_fits(name, len(self.rows), self.shape)
         loader = ThreadPoolExecutor(1)
         try:
             step, full = first_step, self.window // self.batch
@@ -75,6 +83,8 @@ class Feed:
                 yield from map(held.batch, wanted)
         finally:
             loader.shutdown(wait=False, cancel_futures=True)
+            if self._copy:
+                self._copy.remove()
 
     def step_rows(self, step: int) -> np.ndarray:
         epochs, spots = np.divmod(np.arange(step * self.batch, (step + 1) * self.batch), len(self.rows))
@@ -101,17 +111,23 @@ class Feed:
         return order
 
     def _hold(self, numbers: np.ndarray) -> _Held:
-        rows = large.take(self.rows, numbers)
-        order = storage_order(rows)
-        pieces = split(large.take(rows, order), int(np.clip(_PIECE_BYTES // math.prod(self.shape), 16, 2048)))
-        pixels = np.empty((len(numbers), *self.shape), np.uint8)
-        readable, start = np.ones(len(numbers), bool), 0
-        for piece, loaded in zip(pieces, self.load(pieces, self.frame), strict=True):
-            pixels[start : start + len(piece)] = loaded.pixels
-            readable[[start + at for at in loaded.causes]] = False
-            self.skipped.update(skipped_rows(piece, loaded.causes))
-            start += len(piece)
-        if readable.mean() < 0.5:
+        held = _Held(numbers, np.empty((len(numbers), *self.shape), np.uint8), np.ones(len(numbers), bool))
+        found = self._copy.read(numbers, held.pixels) if self._copy else ~held.readable
+        if not found.all():
+            self._decode(held, np.flatnonzero(~found))
+        if held.readable.mean() < 0.5:
             source, key, cause = min(self.skipped)
             raise InputError(f"Most of {source} can no longer be read, for example {key}: {cause}. Restore it.")
-        return _Held(numbers, np.argsort(order), pixels, readable)
+        return held
+
+    def _decode(self, held: _Held, spots: np.ndarray) -> None:
+        rows = large.take(self.rows, held.rows[spots])
+        order, length = storage_order(rows), int(np.clip(_PIECE_BYTES // math.prod(self.shape), 16, 2048))
+        pieces = split(large.take(rows, order), length)
+        spots_of_pieces = np.split(spots[order], range(length, len(spots), length))
+        for piece, own, loaded in zip(pieces, spots_of_pieces, self.load(pieces, self.frame), strict=True):
+            held.pixels[own] = loaded.pixels
+            held.readable[own[list(loaded.causes)]] = False
+            self.skipped.update(skipped_rows(piece, loaded.causes))
+            if self._copy:
+                self._copy.write(held.rows[own[held.readable[own]]], loaded.pixels[held.readable[own]])

@@ -62,6 +62,14 @@ def copy(name: Any, chunks: Callable[[], Iterable[bytes]]) -> str:
     return str(path)
 
 
+def place_for(name: Any, size: int) -> str | None:
+    """The path for a copy that the caller writes, if so many bytes are within the share of the disk that copies get."""
+    path = _path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _trim(path.parent, size)
+    return existing(name) or (str(path) if size < _SHARE_OF_DISK * shutil.disk_usage(path.parent).free else None)
+
+
 @contextlib.contextmanager
 def nameless_file() -> Iterator[BinaryIO]:
     """It is gone once the last process lets go of it, however that process ends."""

@@ -33,6 +33,15 @@ class Engine:
         self._streams = ThreadPoolExecutor(self._threads, initializer=devices.core_claimer(self._threads))
 
     def __call__(self, pixels: np.ndarray) -> Outputs:
+        while True:
+            try:
+                return self._in_batches(pixels)
+            except torch.OutOfMemoryError:
+                if self._batch == 1:
+                    raise
+                self._batch = max(1, min(self._batch, len(pixels)) // 2)
+
+    def _in_batches(self, pixels: np.ndarray) -> Outputs:
         count = -(-len(pixels) // self._batch)
         if self._threads > 1 and len(pixels) >= 2 * self._threads:
             torch.set_num_threads(1)
@@ -47,7 +56,7 @@ class Engine:
 
     @torch.inference_mode()
     def _run(self, pixels: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
-        embeddings = self.embed(self.model.prepare(torch.tensor(pixels).to(self.device, non_blocking=True)))
+        embeddings = self.embed(self.model.prepare(devices.moved(pixels, self.device)))
         return (self.model.head(embeddings) / self.model.description.temperature).softmax(1), embeddings
 
     def _half_embed(self) -> Embed:

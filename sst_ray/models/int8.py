@@ -1,37 +1,71 @@
-"""A transformer's matrix products in 8 bits, through ONNX Runtime: about twice as fast on recent CPUs."""
+"""A backbone in 8 bits, through ONNX Runtime: about twice as fast on recent CPUs, and trusted only after a trial."""
 
 import logging
 import tempfile
 import time
 import warnings
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
 from sst_ray.models.classifier import Classifier
-from sst_ray.models.engine import Embed, Engine
+from sst_ray.models.engine import Embed, Engine, Outputs
 
-_LEAST_COSINE = 0.97  # between a sample's embeddings in 8 bits and in the engine's own precision
+SAMPLE_IMAGES = 320
+_CALIBRATING = 5  # one image in so many of the sample sets the scales, and the others judge the result
+_REPAYS_SECONDS = 15
+_LEAST_COSINE = 0.97
+_MOST_ACCURACY_LOST = 0.002
+_CONFIDENT, _LEAST_AGREEMENT = 0.8, 0.995
+
+Faithful = Callable[[Outputs, Outputs], bool]
 
 
-def try_int8(engine: Engine, sample: np.ndarray) -> bool:
-    """Switches the engine to 8 bits if, on the sample, that is both faithful and faster."""
-    if engine.device.type != "cpu" or not engine.model.description.taps:
+def same_embeddings(own: Outputs, quantised: Outputs) -> bool:
+    cosines = F.cosine_similarity(torch.from_numpy(own.embeddings), torch.from_numpy(quantised.embeddings))
+    return bool(cosines.mean() >= _LEAST_COSINE)
+
+
+def same_labels(own: Outputs, quantised: Outputs) -> bool:
+    """If the model's scores are the chances of being right, a changed label loses the gap between two of them."""
+    best = own.scores.max(1)
+    lost = best - own.scores[np.arange(len(best)), quantised.scores.argmax(1)]
+    confident = lost[best > _CONFIDENT]
+    return bool(lost.mean() <= _MOST_ACCURACY_LOST and (confident == 0).sum() >= _LEAST_AGREEMENT * len(confident))
+
+
+def repays(engine: Engine, pixels: np.ndarray, images: int) -> bool:
+    """Whether a job of so many images is long enough for the trial."""
+    if images < 8 * SAMPLE_IMAGES:
         return False
-    own_embed = engine.embed
-    reference, own_seconds = _timed(engine, sample)
-    engine.embed = _quantised(engine.model)
-    embeddings, seconds = _timed(engine, sample)
-    if seconds > 1.2 * own_seconds or F.cosine_similarity(reference, embeddings).mean() < _LEAST_COSINE:
+    return images * _timed(engine, pixels[:32])[1] > _REPAYS_SECONDS
+
+
+def try_int8(engine: Engine, sample: np.ndarray, is_faithful: Faithful) -> bool:
+    """Switches the engine to 8 bits if, on the sample, that is both faithful and faster."""
+    own_embed, calibrating = engine.embed, np.arange(len(sample)) % _CALIBRATING == 0
+    own, own_seconds = _timed(engine, sample[~calibrating])
+    try:
+        engine.embed = _quantised(engine.model, engine.model.prepare(torch.from_numpy(sample[calibrating])))
+    except Exception:  # ONNX lacks some of timm's operations, and each tool has its own errors for that
+        return False
+    quantised, seconds = _timed(engine, sample[~calibrating])
+    if seconds > 1.1 * own_seconds or not is_faithful(own, quantised):
         engine.embed = own_embed
     return engine.embed is not own_embed
 
 
-def _timed(engine: Engine, sample: np.ndarray) -> tuple[torch.Tensor, float]:
-    engine(sample[:4])
-    start = time.perf_counter()
-    return torch.from_numpy(engine(sample).embeddings), time.perf_counter() - start
+def _timed(engine: Engine, sample: np.ndarray) -> tuple[Outputs, float]:
+    """With the seconds for each image. The first call with a new shape builds kernels, so the better of two counts."""
+    parts, seconds = [], []
+    for part in np.array_split(sample, 2):
+        start = time.perf_counter()
+        parts.append(engine(part))
+        seconds.append((time.perf_counter() - start) / len(part))
+    return Outputs(*map(np.concatenate, zip(*parts, strict=True))), min(seconds)
 
 
 class _Embedder(torch.nn.Module):
@@ -40,35 +74,53 @@ class _Embedder(torch.nn.Module):
         self.model = model
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        return self.model.embed(inputs)
+        return self.model.embed(inputs.permute(0, 3, 1, 2))  # channels last, as the engine and 8-bit kernels have them
 
 
-def _quantised(model: Classifier) -> Embed:
+class _Calibration:
+    def __init__(self, inputs: torch.Tensor) -> None:
+        self._batches = iter(inputs.split(8))
+
+    def get_next(self) -> dict[str, np.ndarray] | None:
+        return next(map(_as_input, self._batches), None)
+
+
+def _as_input(inputs: torch.Tensor) -> dict[str, np.ndarray]:
+    return {"inputs": inputs.permute(0, 2, 3, 1).contiguous().numpy()}
+
+
+def _quantised(model: Classifier, calibration: torch.Tensor) -> Embed:
+    """Convolutions get fixed scales. A transformer's values vary too much for those, and are scaled as they come."""
     import onnxruntime
-    from onnxruntime.quantization import quantize_dynamic
+    from onnxruntime import quantization
 
-    example = torch.zeros(2, 3, model.description.size, model.description.size)
+    weights = [parameter for parameter in model.backbone.parameters() if parameter.ndim > 1]
+    is_convolutional = 2 * sum(part.numel() for part in weights if part.ndim == 4) > sum(map(torch.numel, weights))
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # the engine runs one stream per core
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         whole, small = f"{folder}/float.onnx", f"{folder}/int8.onnx"
         # The tracing exporter takes 2 s where the default one takes 15.
-        axes = {"inputs": {0: "images"}}
-        torch.onnx.export(
-            _Embedder(model).eval(), (example,), whole, input_names=["inputs"], dynamic_axes=axes, dynamo=False
-        )
+        names: dict[str, Any] = {"input_names": ["inputs"], "dynamic_axes": {"inputs": {0: "images"}}}
+        example = calibration[:2].permute(0, 2, 3, 1)
+        torch.onnx.export(_Embedder(model).eval(), (example,), whole, dynamo=False, **names)
         logging.disable(logging.WARNING)
         try:
-            quantize_dynamic(whole, small, op_types_to_quantize=["MatMul"], per_channel=True)
+            if is_convolutional:
+                unsigned = quantization.QuantType.QUInt8
+                reader = _Calibration(calibration)
+                quantization.quantize_static(whole, small, reader, per_channel=True, activation_type=unsigned)
+            else:
+                quantization.quantize_dynamic(whole, small, op_types_to_quantize=["MatMul"], per_channel=True)
         finally:
             logging.disable(logging.NOTSET)
         session = onnxruntime.InferenceSession(small, options, providers=["CPUExecutionProvider"])
 
-    together = max(1, (224 // model.description.size) ** 2)
+    # A scale that is found on the way is shared by a batch, so small batches are more exact. They are no slower.
+    together = max(1, (224 // model.description.size) ** 2) * (2 if is_convolutional else 1)
 
     def embed(inputs: torch.Tensor) -> torch.Tensor:
-        # The scale of the activations is shared by a batch, so small batches are more exact. They are no slower.
-        parts = [session.run(None, {"inputs": part.contiguous().numpy()})[0] for part in inputs.split(together)]
+        parts = [session.run(None, _as_input(part))[0] for part in inputs.split(together)]
         return torch.from_numpy(np.concatenate(parts))
 
     return embed

@@ -74,6 +74,6 @@ def default_budget(labelled: int, unlabelled: int) -> float:
 def _plan_url(settings: RunSettings, inputs: Inputs) -> str:
     """Other settings or labels get another plan. Where the run happens, and its test set, make no difference."""
     elsewhere = {*settings.source_keys, "out", "time", "max_cost", "price", "node_prices", "address", "inline"}
-    tuning = {"workers", "label_actors_per_gpu", "checkpoint_every", "feed_memory_mb", "estimate", "index"}
+    tuning = {"workers", "label_actors_per_gpu", "checkpoint_every", "feed_memory_mb", "estimate", "index", "compile"}
     name = storage.digest([settings.model_dump(mode="json", exclude=elsewhere | tuning), inputs.identity])
     return f"{settings.out}/plans/{name}.json"

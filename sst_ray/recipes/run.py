@@ -98,6 +98,7 @@ class BaseRun(ABC):
             seed=int(storage.digest([settings.seed, name])[:12], 16),
             precision=settings.precision,
             checkpoint_seconds=settings.checkpoint_every,
+            compiled=settings.compile,
             memory=settings.feed_memory_mb << 20,
             **options,
         )
@@ -155,7 +156,7 @@ class BaseRun(ABC):
             return late or done[tag] == wanted[tag]
 
         with self._watching(todo):
-            with contextlib.closing(runtime.predict(first.predictor(), first.frame, pieces)) as results:
+            with contextlib.closing(runtime.predict(first.predictor(runtime.workers), first.frame, pieces)) as results:
                 while not all(map(ended, wanted)):
                     tag, table = next(results)
                     done[tag] += len(table)
@@ -214,6 +215,8 @@ class BaseRun(ABC):
         assert record is not None
         self.display.clear()
         self.summary.add_stage(stage.name, stage.key, record, reused)
+        if batch := record.get("lowered_batch"):
+            self.note(f"{stage.name} ran out of device memory, and went on with a batch of {batch} and a lower rate.")
         self.summary.write()
         write_curve(self.settings.out, stage.name, record)
         ending = "reused" if reused else f"{record['images']:,} images in {duration(record['seconds'])}"

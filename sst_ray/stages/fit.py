@@ -1,6 +1,7 @@
 """Trains one model on one or more tables of images."""
 
 import contextlib
+import copy
 import math
 import time
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 
 from sst_ray import distributed, storage
 from sst_ray.config.schedule import Schedule
@@ -42,6 +44,7 @@ class Fit(WorkerStage):
     precision: Precision = "auto"
     checkpoint_seconds: float = 120
     memory: int = 1 << 31
+    compiled: bool = False
 
     def identity(self) -> Any:
         training = [self.schedule.model_dump(), self.objective, self.options, self.seed, self.precision]
@@ -85,13 +88,40 @@ class Fit(WorkerStage):
         return f"{self.folder}/checkpoint.safetensors"
 
     def work(self, load: LoadPieces) -> None:
-        start = time.time()
-        self.tables = [large.read(f"{self.folder}/input/{n}.parquet") for n in range(len(self.shares))]
+        """A batch that does not fit the device's memory is halved, and training goes on from its checkpoint."""
+        tables = [large.read(f"{self.folder}/input/{n}.parquet") for n in range(len(self.shares))]
+        url = f"{self.folder}/batch.json"
+        while True:
+            batch = distributed.gather(storage.read_json(url))[0] or self.schedule.batch
+            attempt = copy.copy(self)
+            attempt.key, attempt.tables, attempt.schedule = self.key, tables, self.schedule.at_batch(batch)
+            try:
+                return attempt._train(load, planned_batch=self.schedule.batch)
+            except torch.OutOfMemoryError as error:
+                if min(attempt.sizes) < 4 * distributed.world():
+                    raise InputError(
+                        f"{self.name} does not fit the device's memory, even at a batch of {batch}. "
+                        "Lower --size, or name a smaller --model."
+                    ) from error
+                storage.write_json(url, batch // 2)
+                if distributed.world() > 1:  # the others are waiting for this one, so all must start again
+                    raise
+
+    def _train(self, load: LoadPieces, planned_batch: int) -> None:
+        start, steps = time.time(), self.steps
         model, sizes = load_network(model_folder(self.store, self.model)), self.sizes
         setup = Setup(model, self.tables, sizes, self.schedule, self.options, self.seed, self.store, self.model)
         objective = OBJECTIVES[self.objective](setup)
         feeds = [
-            Feed(table, model.description.frame, size, self.seed + number, self.memory, load)
+            Feed(
+                table,
+                model.description.frame,
+                size,
+                self.seed + number,
+                self.memory,
+                load,
+                steps * size > 1.5 * len(table),
+            )
             for number, (table, size) in enumerate(zip(self.tables, sizes, strict=True))
         ]
         earlier = self.progress() or {}
@@ -108,7 +138,8 @@ class Fit(WorkerStage):
         loop = Loop(
             objective=objective,
             schedule=self.schedule,
-            steps=self.steps,
+            steps=steps,
+            compiled=self.compiled,
             seed=self.seed,
             checkpoint_url=self._checkpoint_url,
             checkpoint_seconds=self.checkpoint_seconds,
@@ -139,6 +170,7 @@ class Fit(WorkerStage):
                 time.time() - start,
                 distributed.world(),
                 steps=pace.step,
+                **({"lowered_batch": self.schedule.batch} if self.schedule.batch < planned_batch else {}),
                 architecture=model.description.architecture,
                 curve=np.array(curve).round(8).tolist(),
                 skipped=sorted(skipped),
@@ -146,7 +178,6 @@ class Fit(WorkerStage):
             for leftover in ("checkpoint.safetensors", "input"):
                 storage.remove(f"{self.folder}/{leftover}")
             storage.remove_partial_files(self.folder)
-        self.tables = []
         distributed.gather(None)  # the next stage may need this one's model
 
 

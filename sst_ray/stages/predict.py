@@ -19,7 +19,7 @@ from sst_ray.data.slices import storage_order
 from sst_ray.devices import Precision
 from sst_ray.errors import InputError
 from sst_ray.models.store import load_description, model_folder
-from sst_ray.stages.predictor import Outputs, Predictor
+from sst_ray.stages.predictor import Job, Outputs, Predictor
 from sst_ray.stages.stage import WorkerStage
 
 _PIECE_PIXELS = 1 << 22
@@ -61,7 +61,7 @@ class Predict(WorkerStage):
     rows: pa.Table | None
     outputs: Outputs
     precision: Precision = "auto"
-    int8: bool = False
+    int8: bool = False  # if a trial shows that to be faithful and faster
     may_stop: bool = False  # at the deadline, leaving the last rows out
 
     def identity(self) -> Any:
@@ -72,9 +72,11 @@ class Predict(WorkerStage):
     def frame(self) -> Frame:
         return self.outputs.frame(load_description(model_folder(self.store, self.model)))
 
-    def predictor(self) -> Callable[[], Predictor]:
-        """What an actor calls to load the model."""
-        return partial(Predictor, model_folder(self.store, self.model), self.precision, self.int8)
+    def predictor(self, count: int) -> Callable[[], Predictor]:
+        """What each of so many actors calls to load the model."""
+        assert self.rows is not None
+        job = Job.of(self.rows, count) if self.int8 else None
+        return partial(Predictor, model_folder(self.store, self.model), self.precision, job)
 
     def piece_url(self, number: int) -> str:
         return f"{self.folder}/labels/{number:06}.parquet"
@@ -114,7 +116,7 @@ class Predict(WorkerStage):
         mine = [(number, large.compact(piece)) for number, piece in missing[distributed.share(len(missing))]]
         distributed.gather(None)  # nobody writes a piece before all have seen which are missing
         if mine:
-            predictor, images = self.predictor()(), 0
+            predictor, images = self.predictor(distributed.world())(), 0
             loading = load([piece for _, piece in mine], self.frame)
             for done, ((number, piece), loaded) in enumerate(zip(mine, loading, strict=True), 1):
                 storage.write_table(self.piece_url(number), predictor(piece, loaded, self.outputs))

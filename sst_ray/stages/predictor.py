@@ -7,12 +7,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from sst_ray.data.load import Frame, Loaded
+from sst_ray.data import large
+from sst_ray.data.load import Frame, Loaded, load
 from sst_ray.data.lookalikes import signatures
 from sst_ray.devices import Precision, keep_freed_memory
+from sst_ray.models import int8
 from sst_ray.models.description import Description
 from sst_ray.models.engine import Engine
-from sst_ray.models.int8 import try_int8
 from sst_ray.models.store import load_model, load_network
 from sst_ray.stages import maps
 from sst_ray.tasks.painter import Painter
@@ -44,10 +45,23 @@ class Outputs(NamedTuple):
 SCREENING = Outputs(top=0, signature=True)  # needs no model: it finds unreadable images, and copies
 
 
+class Job(NamedTuple):
+    """What a predictor must know of all that it will be given, to find out whether 8 bits will do."""
+
+    sample: pa.Table
+    images: int  # for each predictor
+
+    @classmethod
+    def of(cls, rows: pa.Table, predictors: int) -> "Job":
+        chosen = np.random.default_rng(0).choice(len(rows), min(len(rows), int8.SAMPLE_IMAGES), replace=False)
+        return cls(large.compact(large.take(rows, chosen)), len(rows) // predictors)
+
+
 class Predictor:
-    def __init__(self, folder: str, precision: Precision = "auto", int8: bool = False) -> None:
+    def __init__(self, folder: str, precision: Precision = "auto", job: Job | None = None) -> None:
+        """With a `job`, and the precision left to it, it may compute in 8 bits."""
         keep_freed_memory()
-        self.folder, self.precision, self.int8_untried = folder, precision, int8
+        self.folder, self.precision, self._untried = folder, precision, job if precision == "auto" else None
 
     @cached_property
     def engine(self) -> Engine:
@@ -65,9 +79,9 @@ class Predictor:
         elif outputs.maps:
             maps.write(self.painter, rows, outputs.maps, outputs.tile, causes)
         elif outputs.top or outputs.embedding:
-            if self.int8_untried:
-                self.int8_untried = False
-                try_int8(self.engine, loaded.pixels[:16])
+            if job := self._untried:
+                self._untried = None
+                self._try_int8(job, loaded, outputs)
             scores, embeddings = self.engine(VIEWS[outputs.view](loaded.pixels))
             if outputs.top:
                 rows = with_scores(rows, scores, self.engine.model.description.classes, outputs.top)
@@ -76,3 +90,16 @@ class Predictor:
         if outputs.signature:
             extras["signature"] = matrix_column(signatures(loaded.pixels))
         return with_columns(rows, cause=pa.array([causes.get(at) for at in range(len(rows))], pa.string()), **extras)
+
+    def _try_int8(self, job: Job, first: Loaded, outputs: Outputs) -> None:
+        if self.engine.device.type != "cpu":
+            return
+        if outputs.embedding:  # the plan has counted on it, and a few embeddings show whether they are alike
+            sample, is_faithful = job.sample.slice(0, 20), int8.same_embeddings
+        elif int8.repays(self.engine, first.pixels, job.images):
+            sample, is_faithful = job.sample, int8.same_labels
+        else:
+            return
+        pixels, causes = load(sample, first.pixels.shape[1])
+        if len(pixels) - len(causes) >= 10:
+            int8.try_int8(self.engine, np.delete(pixels, list(causes), 0), is_faithful)

@@ -30,7 +30,7 @@ class Normals(PixelTask):
         return F.normalize(outputs, dim=-1)
 
     def turned(self, targets: torch.Tensor, turns: torch.Tensor) -> torch.Tensor:
-        y_down = targets.new_tensor([1, -1])
+        y_down = 1.0 - 2 * torch.arange(2, device=targets.device)
         return torch.cat([(targets[..., :2] * y_down) @ turns.mT * y_down, targets[..., 2:]], -1)
 
     def losses(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:

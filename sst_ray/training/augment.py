@@ -6,6 +6,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from sst_ray import devices
 from sst_ray.config.schedule import Augment
 
 RANDOMS_PER_IMAGE = 19
@@ -21,14 +22,14 @@ def augment(pixels: torch.Tensor, randoms: np.ndarray, size: int, settings: Augm
 
 
 def warp(images: torch.Tensor, maps: np.ndarray, shape: tuple[int, int], mode: str) -> torch.Tensor:
-    grid = F.affine_grid(torch.from_numpy(maps).to(images), [len(images), 1, *shape], align_corners=False)
+    grid = F.affine_grid(_beside(images, maps), [len(images), 1, *shape], align_corners=False)
     return F.grid_sample(images, grid, mode, "reflection", align_corners=False)
 
 
 def recolour(images: torch.Tensor, randoms: np.ndarray, settings: Augment) -> torch.Tensor:
-    draws = torch.from_numpy(randoms[:, _GEOMETRIC:].T.copy()).to(images)[..., None, None, None]
+    draws = _beside(images, randoms[:, _GEOMETRIC:].T)[..., None, None, None]
     if settings.colour or settings.hue or settings.grey:
-        mixes, lifts = (torch.from_numpy(part).to(images) for part in _colour_maps(randoms, settings))
+        mixes, lifts = (_beside(images, part) for part in _colour_maps(randoms, settings))
         lift = lifts[:, None, None] * images.mean((1, 2, 3))[:, None, None]
         images = torch.baddbmm(lift, mixes, images.flatten(2)).view(images.shape).clamp_(0, 255)
     if settings.solarize:
@@ -38,6 +39,10 @@ def recolour(images: torch.Tensor, randoms: np.ndarray, settings: Augment) -> to
         inside = ((across - draws[4]).abs() < 0.25) & ((down[:, None] - draws[5]).abs() < 0.25)
         images = images.masked_fill(inside & (draws[6] < settings.erase), 127.0)
     return images
+
+
+def _beside(images: torch.Tensor, numbers: np.ndarray) -> torch.Tensor:
+    return devices.moved(numbers.astype(np.float32), images.device).to(images.dtype)
 
 
 def _colour_maps(randoms: np.ndarray, settings: Augment) -> tuple[np.ndarray, np.ndarray]:

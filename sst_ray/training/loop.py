@@ -32,6 +32,7 @@ class Loop:
     checkpoint_url: str
     checkpoint_seconds: float
     precision: devices.Precision = "auto"
+    compiled: bool = False
     deadline: float = math.inf  # as `time.time()`
     seconds: float = math.inf  # for all of the training, also what was done before a resume
 
@@ -48,6 +49,7 @@ class Loop:
         scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
         pace = Pace(self.steps)
         checkpoint.restore(self.checkpoint_url, self.objective, optimizer, pace)
+        pace.steps = pace.step + max(1, round((1 - pace.done) * self.steps))  # the batch may have been another
 
         deadline = min(self.deadline, time.time() + (1 - pace.done) * self.seconds)
         clock = _Clock(pace.step)
@@ -119,6 +121,8 @@ class Loop:
         if distributed.world() > 1 and device.type == "cuda":
             self.objective = convert_sync_batchnorm(self.objective)
         self.objective.begin(device, dtype)
+        if self.compiled:
+            self.objective.speed_up(device)
         if distributed.world() == 1:
             return self.objective, contextlib.nullcontext()
         module = nn.parallel.DistributedDataParallel(

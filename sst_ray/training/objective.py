@@ -9,7 +9,7 @@ import pyarrow as pa
 import torch
 from torch import nn
 
-from sst_ray import distributed
+from sst_ray import devices, distributed
 from sst_ray.config.schedule import Augment, Schedule
 from sst_ray.data.feed import Batch
 from sst_ray.models.classifier import Classifier
@@ -39,6 +39,9 @@ class Objective(nn.Module):
     def begin(self, device: torch.device, dtype: torch.dtype) -> None:
         self.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
 
+    def speed_up(self, device: torch.device) -> None:
+        self.model.backbone.compile()
+
     def rate_share(self, name: str) -> float:
         """The share of the schedule's learning rate that a parameter gets."""
         return 1.0
@@ -55,8 +58,7 @@ class Objective(nn.Module):
         return random.random((self.sizes[part], each))[distributed.share(self.sizes[part])]
 
     def _on_device(self, array: np.ndarray) -> torch.Tensor:
-        tensor, device = torch.from_numpy(array), self.model.mean.device
-        return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+        return devices.moved(array, self.model.mean.device)
 
 
 class OnSquares(Objective):

@@ -18,6 +18,11 @@ class Supervised(OnSquares):
         super().__init__(setup)
         self.targets = [top_arrays(table) for table in setup.tables]
 
+    def speed_up(self, device: torch.device) -> None:
+        # A CUDA graph reuses its outputs' memory, so it suits only an objective that calls the model once a step.
+        graphed = device.type == "cuda" and type(self) is Supervised and distributed.world() == 1
+        self.model.compile(mode="reduce-overhead" if graphed else None)
+
     def forward(self, batches: list[Batch], random: np.random.Generator) -> torch.Tensor:
         parts = range(len(batches))
         inputs = torch.cat([self._view(batches, part, random, self.schedule.augment) for part in parts])

@@ -107,3 +107,26 @@ def test_a_schedule_that_runs_out_of_time_still_reaches_its_end():
         shares.append(pace.advance()[1])
     assert len(shares) == 109
     assert np.diff(shares[99:]) == pytest.approx(0.1)
+
+
+def test_later_epochs_of_a_streamed_set_come_from_the_disk_copy(tmp_path, monkeypatch):
+    monkeypatch.setenv("SST_RAY_CACHE", str(tmp_path / "cache"))
+    rows, decoded = list_source(str(class_tars(tmp_path / "stream", 32, 0))).rows, []
+
+    def counting(pieces, frame):
+        decoded.extend(key for piece in pieces for key in piece["key"].to_pylist())
+        return load_in_threads(pieces, frame)
+
+    batches = Feed(rows, 16, 8, 0, 16 * 768, counting, reused=True).batches(0, slice(None))
+    expected = load(rows, 16).pixels
+    for step, batch in enumerate(itertools.islice(batches, 60)):
+        assert (batch.pixels == expected[batch.rows]).all()
+        if step == 24:
+            assert len(decoded) == len(set(decoded)) == 96
+            (copy,) = (tmp_path / "cache/copies").iterdir()
+            with copy.open("r+b") as file:  # as a crash might leave it
+                file.seek(100)
+                file.write(bytes(100))
+    assert len(decoded) == 97
+    batches.close()
+    assert not copy.exists()

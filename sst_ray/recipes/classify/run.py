@@ -30,7 +30,7 @@ class Run(SelfTraining):
 
     def teach(self, name: str, teacher: str, rows: pa.Table, deadline: float | None) -> tuple[pa.Table, dict[str, Any]]:
         outputs = Outputs(top=SOFT_TOP if self.settings.pseudo_labels == "soft" else 1, signature=True)
-        label = self.prediction(name, teacher, rows, outputs, may_stop=deadline is not None)
+        label = self.prediction(name, teacher, rows, outputs, may_stop=deadline is not None, int8=True)
         label.deadline = deadline or label.deadline
         self.on_pool(label)
         return pseudo_labels(self, label), {}
