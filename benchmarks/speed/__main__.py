@@ -7,11 +7,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed.workloads import ROWS
+from benchmarks.speed.workloads import ROWS, Workload
 from sst_ray.runtime.cluster import _LOCAL_ENVIRONMENT
 
 _ROOT = Path(__file__).resolve().parents[2]
-_FIXED = "fixed-cost"
+_COMMANDS = ["8-bits", "one-image", "many-files", "fixed-cost"]
 
 
 def main() -> None:
@@ -20,7 +20,7 @@ def main() -> None:
     os.environ.pop("RAY_ADDRESS", None)
     os.environ.update(_LOCAL_ENVIRONMENT, CUDA_VISIBLE_DEVICES="")
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_ROOT), os.environ.get("PYTHONPATH")]))
-    from benchmarks.speed import contest, fixed_cost, table
+    from benchmarks.speed import contest, table
     from sst_ray import devices
 
     if devices.best_device().type != "cpu":
@@ -32,13 +32,34 @@ def main() -> None:
             with contextlib.redirect_stdout(sys.stderr):  # Ray prints its warnings
                 results = contest.measure_rows(rows, data, Path(scratch), options.repeats, options.smoke)
             print(f"\n{table.rate_tables(results)}", flush=True)
-        if _FIXED in options.rows:
-            print(f"\n{table.fixed_cost_table(fixed_cost.one_round_seconds(data, Path(scratch)))}")
+        if set(_COMMANDS) & set(options.rows):
+            print(f"\n{_commands(options, data, Path(scratch))}")
+
+
+def _commands(options: argparse.Namespace, data: Path, scratch: Path) -> str:
+    from benchmarks.speed import table, trained, whole_commands
+
+    tiles, rows, notes = Workload.named("label-64", scratch, os.cpu_count(), options.smoke), [], []
+    tiles.write_files(data)
+    if "8-bits" in options.rows:
+        notes.append(trained.cost_of_8_bits(data, scratch))
+    if "one-image" in options.rows:
+        extra = whole_commands.one_image(trained.eurosat_model(data, scratch), tiles, scratch, options.repeats)
+        rows.append(("`predict` on one image, over importing torch and timm", extra, "s", 1))
+    if "many-files" in options.rows:
+        count = whole_commands.MANY_FILES // (100 if options.smoke else 1)
+        took = whole_commands.many_files(trained.eurosat_model(data, scratch), tiles, scratch, count)
+        title = f"`predict --workers 1` on {count:,} files, in {took['ours']:.0f} s"
+        rows.append((title, [took["stock"] / took["ours"]], "times stock Ray", 3))
+    if "fixed-cost" in options.rows:
+        costs = whole_commands.fixed_costs(data, scratch, options.repeats)
+        rows += [("A round on Ray", costs["one"], "s", 30), ("Each further round", costs["further"], "s", 20)]
+    return "\n\n".join([table.command_table(rows), *notes])
 
 
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
-    add, rows = parser.add_argument, [*ROWS, _FIXED]
+    add, rows = parser.add_argument, [*ROWS, *_COMMANDS]
     add("--data", type=Path, default=_ROOT.parent / "shared/data", help="holds eurosat/ and imagenet-photos/")
     add("--rows", nargs="+", choices=rows, default=rows, metavar="ROW", help=f"any of {', '.join(rows)}")
     add("--repeats", type=int, metavar="N", help="passes of each contender (default: 3, or 1 with --smoke)")

@@ -9,10 +9,10 @@ from pathlib import Path
 import ray.data
 import torch
 
-from benchmarks.speed import model_alone, other_objectives, ours, plain_torch, stock_ray
+from benchmarks.speed import model_alone, other_objectives, ours, plain_torch, stock_ray, trained
 from benchmarks.speed.timing import Pass
 from benchmarks.speed.turns import waiting_trainer
-from benchmarks.speed.workloads import ALONE, OURS, PLAIN, STOCK, WITH_PFR, Workload
+from benchmarks.speed.workloads import ALONE, LATER, OURS, STOCK, STOCK_TUNED, WITH_PFR, Workload
 from sst_ray import devices
 from sst_ray.models.store import model_folder
 from sst_ray.runtime.decoding import quiet_ray_data
@@ -23,7 +23,6 @@ from sst_ray.runtime.start import open_runtime
 class Result:
     workload: Workload
     rates: dict[str, list[float]]  # by contender, one for each repeat
-    loader_workers: int
 
 
 def measure_rows(rows: list[str], data: Path, scratch: Path, repeats: int, smoke: bool) -> list[Result]:
@@ -42,11 +41,13 @@ def measure_rows(rows: list[str], data: Path, scratch: Path, repeats: int, smoke
         supervised = [workload for workload in training if workload.task == "train"]
 
         def ray_passes(workload: Workload) -> dict[str, Pass]:
-            mine = ours.Ours(workload, str(scratch / "stages"))
+            model = trained.eurosat_model(data, scratch) if workload.task == "label" and not smoke else None
+            mine = ours.Ours(workload, str(scratch / "stages"), model)
             if workload.task == "decode":
-                return {OURS: mine.decode, STOCK: partial(stock_ray.decode, workload)}
+                return {OURS: mine.decode, LATER: mine.later_epoch, STOCK: partial(stock_ray.decode, workload)}
             if workload.task == "label":
-                return {OURS: partial(mine.label, runtime), STOCK: partial(stock_ray.label_images, workload)}
+                stock = {name: partial(stock_ray.label_images, workload, name) for name in (STOCK, STOCK_TUNED)}
+                return {OURS: partial(mine.label, runtime), **stock}
             passes: dict[str, Pass] = {OURS: lambda: our_trainer(mine.new_fit())}
             if workload.task == "barlow":
                 passes[WITH_PFR] = lambda: our_trainer(mine.new_fit("pfr"))
@@ -64,16 +65,15 @@ def measure_rows(rows: list[str], data: Path, scratch: Path, repeats: int, smoke
 def _take_turns(workload: Workload, passes: dict[str, Pass], repeats: int) -> Result:
     """Adds the peers that need no Ray to `passes`, and times them all."""
     if STOCK in workload.images:
-        loader_workers, passes[PLAIN] = plain_torch.prepare(workload)
+        passes |= plain_torch.prepare(workload)
         if ALONE in workload.images:
             passes[ALONE] = model_alone.prepare(workload)
     else:
         model = model_folder(str(workload.folder.parent / "stages"), workload.name)
-        loader_workers, peers = other_objectives.prepare(workload, model)
-        passes |= peers
+        passes |= other_objectives.prepare(workload, model)
     rates: dict[str, list[float]] = {name: [] for name in passes}
     for repeat in range(repeats):
         for name in list(passes)[:: -1 if repeat % 2 else 1]:  # back and forth, so that drift favours nobody
             rates[name].append(passes[name]())
             print(f"{workload.name}, {name}: {rates[name][-1]:,.0f} images/s", file=sys.stderr, flush=True)
-    return Result(workload, rates, loader_workers)
+    return Result(workload, rates)

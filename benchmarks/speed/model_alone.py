@@ -3,14 +3,10 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
-from torch.fx.experimental.optimization import fuse
 
-from benchmarks.speed.peer_parts import label, new_model, train_steps
+from benchmarks.speed.peer_parts import DTYPE, label, new_model, train_steps, tuned_for_labels
 from benchmarks.speed.timing import Pass, fastest, rate_of
 from benchmarks.speed.workloads import ALONE, CLASSES, Workload
-from sst_ray import devices
-
-DTYPE = devices.compute_dtype(torch.device("cpu"))
 
 
 def prepare(workload: Workload) -> Pass:
@@ -33,7 +29,7 @@ def _training(workload: Workload, images: torch.Tensor) -> Pass:
 
 def _labelling(workload: Workload, images: torch.Tensor) -> Pass:
     """With BatchNorm folded, on the better of one stream over all cores and one stream for each."""
-    model = fuse(new_model().eval()).to(DTYPE, memory_format=torch.channels_last)
+    model = tuned_for_labels(new_model())
 
     def measure(streams: int, count: int) -> float:
         torch.set_num_threads(workload.cores // streams)

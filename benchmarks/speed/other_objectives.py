@@ -12,9 +12,9 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from benchmarks.speed.model_alone import DTYPE
+from benchmarks.speed.peer_parts import DTYPE
 from benchmarks.speed.timing import Pass, fastest, rate_of
-from benchmarks.speed.workloads import ALONE, ARCHITECTURE, LEARNING_RATE, PLAIN, Workload
+from benchmarks.speed.workloads import ALONE, ARCHITECTURE, LEARNING_RATE, PLAIN, TUNED, Workload
 from sst_ray.config.schedule import Augment
 from sst_ray.models.store import load_network
 
@@ -72,26 +72,24 @@ class Files(Dataset):
         return self.read(self.paths[at])
 
 
-def prepare(workload: Workload, folder: str) -> tuple[int, dict[str, Pass]]:
-    """The best number of loader workers, and passes of the peer as written and of its tuned model alone."""
-    plain, tuned = (
-        {"barlow": Barlow, "segment": Segmentation}[workload.task](workload, folder).train() for _ in range(2)
-    )
-    tuned.to(memory_format=torch.channels_last)
+def prepare(workload: Workload, folder: str) -> dict[str, Pass]:
+    """Passes of the peer as written and tuned, each with its best number of workers, and of its model alone."""
+    kind = {"barlow": Barlow, "segment": Segmentation}[workload.task]
+    plain, tuned = kind(workload, folder).train(), kind(workload, folder).train().to(memory_format=torch.channels_last)
 
     def loader(workers: int, count: int) -> DataLoader:
         return DataLoader(Files(workload.paths(count), plain.example), workload.batch, True, num_workers=workers)
 
-    workers, as_written = fastest(
-        lambda workers, count: rate_of(_steps(plain, loader(workers, count))),
-        (0, workload.cores),
-        workload.images[PLAIN],
-    )
-    ready = [
-        [part.contiguous(memory_format=torch.channels_last) if part.ndim == 4 else part for part in batch]
-        for batch in loader(0, workload.images[ALONE])
-    ]
-    return workers, {PLAIN: as_written, ALONE: lambda: rate_of(_steps(tuned, ready, DTYPE, fused=True))}
+    def channels_last(batch: list[torch.Tensor]) -> list[torch.Tensor]:
+        return [part.contiguous(memory_format=torch.channels_last) if part.ndim == 4 else part for part in batch]
+
+    ready = list(map(channels_last, loader(0, workload.images[ALONE])))
+    peers = {
+        PLAIN: lambda *how: rate_of(_steps(plain, loader(*how))),
+        TUNED: lambda *how: rate_of(_steps(tuned, map(channels_last, loader(*how)), DTYPE, fused=True)),
+    }
+    passes = {name: fastest(run, (0, workload.cores), workload.images[name])[1] for name, run in peers.items()}
+    return passes | {ALONE: lambda: rate_of(_steps(tuned, ready, DTYPE, fused=True))}
 
 
 def _steps(model: nn.Module, batches, dtype: torch.dtype = torch.float32, fused: bool | None = None):

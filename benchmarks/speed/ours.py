@@ -1,5 +1,7 @@
 """sst-ray, through the functions that `sst-ray train` calls."""
 
+import contextlib
+import itertools
 import time
 import uuid
 from dataclasses import dataclass, field
@@ -15,7 +17,7 @@ from benchmarks.speed.turns import Turns
 from benchmarks.speed.workloads import ARCHITECTURE, CLASSES, LEARNING_RATE, OURS, Workload
 from sst_ray.config.resolve import continual_settings
 from sst_ray.config.schedule import Schedule
-from sst_ray.data.feed import LoadPieces
+from sst_ray.data.feed import Feed, LoadPieces
 from sst_ray.data.options import DEFAULTS
 from sst_ray.data.pixels.pairs import list_pairs
 from sst_ray.data.pixels.survey import mask_encoding, usual_shape
@@ -23,19 +25,19 @@ from sst_ray.data.rows import split
 from sst_ray.data.source import list_source
 from sst_ray.models.description import Description
 from sst_ray.models.origins import Origin
-from sst_ray.models.store import model_folder, save_model
+from sst_ray.models.store import load_network, model_folder, save_model
 from sst_ray.recipes.continual.tasks import objective_options
 from sst_ray.recipes.labelling import SOFT_TOP
 from sst_ray.runtime.base import Piece, Runtime
 from sst_ray.runtime.decoding import load_with_ray_data
 from sst_ray.stages.fit import Fit
 from sst_ray.stages.predict import pieces_of
-from sst_ray.stages.predictor import Outputs, Predictor
+from sst_ray.stages.predictor import Job, Outputs, Predictor
 from sst_ray.tasks.targets import with_hard_targets
 
 
 class Ours:
-    def __init__(self, workload: Workload, store: str) -> None:
+    def __init__(self, workload: Workload, store: str, trained: str | None = None) -> None:
         self.workload, self.store, size = workload, store, workload.size
         by_pixel, source = workload.task == "segment", str(workload.folder)
         rows = (
@@ -54,18 +56,33 @@ class Ours:
             description = description.model_copy(
                 update={"task": "segment", "classes": list(map(str, encoding.values)), **facts}
             )
-        save_model(Origin(ARCHITECTURE, "scratch").build(description, seed=0), self.model)
+        network = Origin(ARCHITECTURE, "scratch").build(description, seed=0)
+        if trained:
+            network = load_network(trained)
+            network.description = network.description.model_copy(update={"size": size, "read_size": size})
+        save_model(network, self.model)
 
     def decode(self) -> float:
         size, cores = self.workload.size, self.workload.cores
         list(load_with_ray_data(self.pieces[: 2 * cores], size))  # starts the worker processes
         return rate_of(len(loaded.pixels) for loaded in load_with_ray_data(self.pieces, size))
 
+    def later_epoch(self) -> float:
+        """Of a set that does not fit the feed's memory."""
+        batch, rows = self.workload.batch, self.rows.slice(0, len(self.rows) // 4)
+        memory = len(rows) // 4 * 3 * self.workload.size**2
+        feed = Feed(rows, self.workload.size, batch, 0, memory, load_with_ray_data, reused=True)
+        with contextlib.closing(feed.batches(0, slice(None))) as batches:
+            for _ in itertools.islice(batches, len(rows) // batch):
+                pass
+            return rate_of(len(batch.rows) for batch in itertools.islice(batches, 8 * len(rows) // batch))
+
     def label(self, runtime: Runtime) -> float:
         """Soft labels and signatures, written to Parquet as in a round."""
         outputs = Outputs(top=SOFT_TOP, signature=True)
         pieces = [Piece(0, rows, outputs, f"{self.store}/labels/{n}.parquet") for n, rows in enumerate(self.pieces)]
-        results = runtime.predict(partial(Predictor, self.model), self.workload.size, pieces)
+        job = Job.of(self.rows, runtime.workers)._replace(images=10**6)  # a steady rate is that of a long job
+        results = runtime.predict(partial(Predictor, self.model, job=job), self.workload.size, pieces)
         return rate_of(len(table) for _, table in results)
 
     def new_fit(self, method: str = "ft") -> Fit:

@@ -6,16 +6,23 @@ import timm
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.fx.experimental.optimization import fuse
 from torchvision import transforms
 
 from benchmarks.speed.workloads import ARCHITECTURE, CLASSES, LEARNING_RATE, Workload
+from sst_ray import devices
 from sst_ray.config.schedule import Augment
 
+DTYPE = devices.compute_dtype(torch.device("cpu"))
 MEAN, STD = timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD
 
 
 def new_model() -> nn.Module:
     return timm.create_model(ARCHITECTURE, num_classes=len(CLASSES))
+
+
+def tuned_for_labels(model: nn.Module) -> nn.Module:
+    return fuse(model.eval()).to(DTYPE, memory_format=torch.channels_last)
 
 
 def transform_for(workload: Workload) -> Callable:

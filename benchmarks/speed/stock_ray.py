@@ -1,6 +1,7 @@
 """Ray as its guides write it: read_images, torchvision row by row, and an fp32 model."""
 
 import math
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,10 +13,12 @@ from PIL import Image
 from ray.data.datasource.partitioning import Partitioning
 from ray.train.torch import TorchTrainer, prepare_model
 
-from benchmarks.speed.peer_parts import label, new_model, train_steps, transform_for
+from benchmarks.speed.peer_parts import DTYPE, label, new_model, train_steps, transform_for, tuned_for_labels
 from benchmarks.speed.timing import rate_of
 from benchmarks.speed.turns import Turns
-from benchmarks.speed.workloads import STOCK, Workload
+from benchmarks.speed.workloads import STOCK, STOCK_TUNED, Workload
+from sst_ray import devices
+from sst_ray.runtime.cluster import connect
 
 _BLOCKS = 16  # left to itself, Ray cuts so short a pass into blocks of a few images, which is slower
 
@@ -25,14 +28,19 @@ def decode(workload: Workload) -> float:
     return rate_of(len(batch["image"]) for batch in _dataset(workload).iter_batches(batch_size=None))
 
 
-def label_images(workload: Workload) -> float:
-    labels = _dataset(workload).map_batches(
+def label_images(workload: Workload, name: str) -> float:
+    labels = _labelled(_dataset(workload, name=name), workload, tuned=name == STOCK_TUNED)
+    return rate_of(len(batch["label"]) for batch in labels.iter_batches(batch_size=None, prefetch_batches=0))
+
+
+def _labelled(images: ray.data.Dataset, workload: Workload, tuned: bool) -> ray.data.Dataset:
+    return images.map_batches(
         _Labeller,
+        fn_constructor_args=[tuned],
         batch_size=workload.batch,
         compute=ray.data.ActorPoolStrategy(size=workload.cores),
         num_cpus=0.5,  # with a whole CPU each, the actors would leave none for reading
     )
-    return rate_of(len(batch["label"]) for batch in labels.iter_batches(batch_size=None, prefetch_batches=0))
 
 
 def fit(workloads: list[Workload], scratch: Path, turns: Turns) -> None:
@@ -47,8 +55,8 @@ def fit(workloads: list[Workload], scratch: Path, turns: Turns) -> None:
     ).fit()
 
 
-def _dataset(workload: Workload, most: float = math.inf) -> ray.data.Dataset:
-    count = min(most, workload.images[STOCK])
+def _dataset(workload: Workload, most: float = math.inf, name: str = STOCK) -> ray.data.Dataset:
+    count = min(most, workload.images[name])
     images = ray.data.read_images(
         workload.paths(count),
         mode="RGB",
@@ -60,16 +68,19 @@ def _dataset(workload: Workload, most: float = math.inf) -> ray.data.Dataset:
 
 
 def _preprocess(row: dict, transform: Callable) -> dict:
-    return {"image": transform(Image.fromarray(row["image"])).numpy(), "label": int(row["class"])}
+    return {"image": transform(Image.fromarray(row["image"])).numpy(), "label": int(row.get("class", 0))}
 
 
 class _Labeller:
-    def __init__(self) -> None:
+    def __init__(self, tuned: bool) -> None:
         torch.set_num_threads(1)  # there is an actor for each core
-        self.model = new_model().eval()
+        self.model = tuned_for_labels(new_model()) if tuned else new_model().eval()
+        self.form = {"dtype": DTYPE, "memory_format": torch.channels_last} if tuned else {}
+        if tuned:
+            devices.keep_freed_memory()
 
     def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return {"label": label(self.model, torch.as_tensor(batch["image"])).numpy()}
+        return {"label": label(self.model, torch.as_tensor(batch["image"]).to(**self.form)).numpy()}
 
 
 def _train_worker(config: dict) -> None:
@@ -81,3 +92,10 @@ def _train_worker(config: dict) -> None:
         return rate_of(train_steps(model, ((batch["image"], batch["label"]) for batch in batches)))
 
     config["turns"].serve(epoch)
+
+
+if __name__ == "__main__":  # labels a folder of 64 px images into CSV files
+    with connect(None, None, None) as layout:
+        tiles = Workload.named("label-64", Path(), layout.threads_each, smoke=False)
+        files = ray.data.read_images(sys.argv[1], mode="RGB").map(_preprocess, fn_args=[transform_for(tiles)])
+        _labelled(files, tiles, tuned=False).write_csv(sys.argv[2])

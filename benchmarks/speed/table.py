@@ -7,8 +7,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.speed.contest import Result
-from benchmarks.speed.model_alone import DTYPE
-from benchmarks.speed.workloads import ALONE, OURS, PLAIN, STOCK, WITH_PFR
+from benchmarks.speed.peer_parts import DTYPE
+from benchmarks.speed.workloads import ALONE, LATER, OURS, PLAIN, STOCK, STOCK_TUNED, TIMM, TUNED, WITH_PFR
 
 _TASKS = {
     "decode": "Read and decode",
@@ -17,10 +17,9 @@ _TASKS = {
     "barlow": "Barlow Twins",
     "segment": "Segmentation",
 }
-_DECODE_TARGETS = {64: 3, 224: 2}  # times stock Ray
-_STOCK_TARGET, _ALONE_TARGET = 2, 0.9  # the lower of the two counts
-_FIXED_TARGET_SECONDS = 45
-_PEERS = (STOCK, PLAIN, ALONE)
+_DECODE_TARGETS, _LATER_TARGET = {64: 4, 224: 2.5}, 10  # times stock Ray
+_TUNED_PEERS = (STOCK_TUNED, TUNED, TIMM)
+_PEERS = (STOCK, PLAIN, *_TUNED_PEERS, ALONE)
 
 
 def hardware() -> str:
@@ -28,57 +27,62 @@ def hardware() -> str:
     found = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
     versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "ray"))
     precision = str(DTYPE).removeprefix("torch.")
-    return f"{found[1] if found else platform.machine()}; {versions}; sst-ray and the model alone in {precision}."
+    return f"{found[1] if found else platform.machine()}; {versions}; tuned contenders in {precision}."
 
 
 def rate_tables(results: list[Result]) -> str:
-    first = results[0]
-    rates = [["Images a second", OURS, *_PEERS, "DataLoader workers"]]
-    ratios = [["sst-ray divided by", *_PEERS, "Target", "Result"]]
+    first, lines, notes = results[0], [["", "Images a second", *(f"÷ {peer}" for peer in _PEERS), "Target"]], []
     for result in results:
         title = f"{_TASKS[result.workload.task]}, {result.workload.size} px"
-        cells = [_spread(result.rates.get(name, []), ",.0f") for name in (OURS, *_PEERS)]
-        rates.append([title, *cells, str(result.loader_workers)])
-        ratios.append([title, *(_spread(_ratios(result, peer), ".2f") for peer in _PEERS), *_verdict(result)])
+        for name in (name for name in (OURS, LATER) if name in result.rates):
+            ratios = {peer: _ratios(result, name, peer) for peer in _PEERS}
+            cells = [spread(ratios[peer], ".2f") for peer in _PEERS]
+            verdict = _met(_meets_targets(result, name, ratios))
+            lines.append(
+                [title + ", later epochs" * (name == LATER), spread(result.rates[name], ",.0f"), *cells, verdict]
+            )
+        if added := [100 * (ratio - 1) for ratio in _ratios(result, OURS, WITH_PFR)]:
+            notes.append(f"PFR adds {spread(added, '.0f')} percent to a step; the target is at most 35.")
     heading = (
         f"{first.workload.cores} cores, ResNet-18. Median (least to most) of {len(first.rates[OURS])} interleaved "
         "passes, without the first and last eighth of each."
     )
-    added = [[100 * (ratio - 1) for ratio in _ratios(result, WITH_PFR)] for result in results]
-    pfr = [
-        f"PFR adds {_spread(shares, '.0f')} percent to a step; the target is at most 35." for shares in added if shares
-    ]
-    return "\n\n".join([heading, _markdown(ratios), _markdown(rates), *pfr])
+    return "\n\n".join([heading, markdown(lines), *notes])
 
 
-def fixed_cost_table(seconds: float) -> str:
-    row = ["One round, one step a stage, one run", f"{seconds:.1f} s", f"under {_FIXED_TARGET_SECONDS} s"]
-    return _markdown([["Fixed cost", OURS, "Target", "Result"], [*row, _met(seconds < _FIXED_TARGET_SECONDS)]])
+def command_table(rows: list[tuple[str, list[float], str, float]]) -> str:
+    """Each row is a title, figures, their unit, and the target: the most seconds or the least ratio."""
+    lines = [["Whole process", OURS, "Target", "Result"]]
+    for title, figures, unit, target in rows:
+        met = statistics.median(figures) <= target if unit == "s" else statistics.median(figures) >= target
+        lines.append([title, f"{spread(figures, '.1f')} {unit}", f"{target} {unit}", _met(met)])
+    return markdown(lines)
 
 
-def _ratios(result: Result, peer: str) -> list[float]:
+def _ratios(result: Result, name: str, peer: str) -> list[float]:
     """Within each repeat, so that a slow spell of the machine cancels out."""
-    return [mine / theirs for mine, theirs in zip(result.rates[OURS], result.rates.get(peer, []), strict=False)]
+    return [mine / theirs for mine, theirs in zip(result.rates[name], result.rates.get(peer, []), strict=False)]
 
 
-def _verdict(result: Result) -> tuple[str, str]:
+def _meets_targets(result: Result, name: str, ratios: dict[str, list[float]]) -> bool:
     if result.workload.task == "decode":
-        targets = {STOCK: _DECODE_TARGETS[result.workload.size]}
+        targets = {STOCK: _LATER_TARGET if name == LATER else _DECODE_TARGETS[result.workload.size]}
+    elif result.workload.task == "label":
+        targets = {STOCK: 4, **dict.fromkeys(_TUNED_PEERS, 2)}
     else:
-        targets = {STOCK if STOCK in result.rates else PLAIN: _STOCK_TARGET, ALONE: _ALONE_TARGET}
-    met = any(statistics.median(_ratios(result, peer)) >= least for peer, least in targets.items())
-    return " or ".join(f"{least}x {peer}" for peer, least in targets.items()), _met(met)
+        targets = {ALONE: 0.9, **dict.fromkeys(_TUNED_PEERS, 1)}
+    return all(statistics.median(ratios[peer]) >= least for peer, least in targets.items() if ratios[peer])
 
 
 def _met(met: bool) -> str:
     return "met" if met else "**missed**"
 
 
-def _spread(values: list[float], style: str) -> str:
-    if not values:
-        return ""
+def spread(values: list[float], style: str) -> str:
+    if len(values) < 2:
+        return "".join(f"{value:{style}}" for value in values)
     return f"{statistics.median(values):{style}} ({min(values):{style}} to {max(values):{style}})"
 
 
-def _markdown(rows: list[list[str]]) -> str:
+def markdown(rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]])

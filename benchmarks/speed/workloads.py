@@ -10,7 +10,8 @@ ARCHITECTURE = "resnet18"
 CLASSES = [str(number) for number in range(10)]
 LEARNING_RATE = 1e-3
 OURS, STOCK, PLAIN, ALONE = "sst-ray", "stock Ray", "plain PyTorch", "model alone"
-WITH_PFR = "sst-ray with PFR"
+STOCK_TUNED, TUNED, TIMM = "tuned Ray", "tuned PyTorch", "tuned timm"
+WITH_PFR, LATER = "sst-ray with PFR", "sst-ray in later epochs"
 
 _SHARDS = {64: "eurosat/unlabeled", 224: "imagenet-photos"}
 _BATCH = {64: 64, 180: 8, 224: 8}
@@ -18,12 +19,12 @@ _BATCH = {64: 64, 180: 8, 224: 8}
 _IMAGES = {
     ("decode", 64): {OURS: 32768, STOCK: 4096, PLAIN: 4096},
     ("decode", 224): {OURS: 4096, STOCK: 768, PLAIN: 768},
-    ("label", 64): {OURS: 8192, STOCK: 2048, PLAIN: 1024, ALONE: 2048},
-    ("label", 224): {OURS: 1024, STOCK: 128, PLAIN: 128, ALONE: 256},
-    ("train", 64): {OURS: 2048, STOCK: 512, PLAIN: 512, ALONE: 512},
-    ("train", 224): {OURS: 256, STOCK: 64, PLAIN: 64, ALONE: 64},
-    ("barlow", 64): {OURS: 1536, PLAIN: 384, ALONE: 384},
-    ("segment", 180): {OURS: 384, PLAIN: 96, ALONE: 96},
+    ("label", 64): {OURS: 16384, STOCK: 1536, PLAIN: 1024, STOCK_TUNED: 2048, TUNED: 2048, TIMM: 2048, ALONE: 2048},
+    ("label", 224): {OURS: 2560, STOCK: 128, PLAIN: 96, STOCK_TUNED: 192, TUNED: 192, TIMM: 192, ALONE: 192},
+    ("train", 64): {OURS: 2048, STOCK: 512, PLAIN: 512, TUNED: 640, TIMM: 640, ALONE: 640},
+    ("train", 224): {OURS: 256, STOCK: 64, PLAIN: 64, TUNED: 64, TIMM: 64, ALONE: 64},
+    ("barlow", 64): {OURS: 1536, PLAIN: 384, TUNED: 384, ALONE: 384},
+    ("segment", 180): {OURS: 384, PLAIN: 64, TUNED: 96, ALONE: 96},
 }
 ROWS = [f"{task}-{size}" for task, size in _IMAGES]
 
