@@ -16,11 +16,17 @@ _FC6_MARGIN = 3  # of its 7 by 7 filter, so that its map covers the image
 
 
 class Dense(Network):
+    head: nn.Sequential
     points = 4096  # that a training step samples from each image
 
     @property
     def output_count(self) -> int:
         return len(self.description.classes) or 3
+
+    @property
+    def output_layers(self) -> list[nn.Module]:
+        """Those whose outputs mean something else in another task."""
+        return [self.head[-1]]
 
     def maps(self, images: torch.Tensor) -> list[torch.Tensor]:
         """Feature maps of images with values from 0 to 255, of any shape, at the scale that they are read at."""
@@ -62,6 +68,14 @@ class Pyramid(Dense):
             for at in range(1, len(widths))
         )
         self.head = nn.Sequential(_block(_WIDTH, _WIDTH, 3), nn.Conv2d(_WIDTH, self.output_count, 1))
+        if self.is_transformer:  # corrects the outputs at twice their resolution, where thin things are
+            fine = _DETAIL_WIDTH // 2
+            self.to_fine = nn.Conv2d(_WIDTH, fine, 1)
+            self.fine = nn.Sequential(_block(fine, fine, 3), nn.Conv2d(fine, self.output_count, 1))
+
+    @property
+    def output_layers(self) -> list[nn.Module]:
+        return [self.head[-1], self.fine[-1]] if self.is_transformer else [self.head[-1]]
 
     def levels(self, images: torch.Tensor) -> list[torch.Tensor]:
         """The backbone's maps, finest first."""
@@ -73,17 +87,18 @@ class Pyramid(Dense):
         return list(backbone.forward_intermediates(inputs, intermediates_only=True))[-4:]  # type: ignore[operator]
 
     def maps(self, images: torch.Tensor) -> list[torch.Tensor]:
-        levels = self.levels(images)
+        return self.decode(images, self.levels(images))
+
+    def decode(self, images: torch.Tensor, levels: list[torch.Tensor]) -> list[torch.Tensor]:
         if self.is_transformer:
-            detail = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
-            for block in self.details:
-                detail = block(detail)
-            levels = [detail, *levels]
+            finest = self.details[0](((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last))
+            levels = [self.details[1](finest), *levels]
         merged = self.across[-1](levels[-1])
         for at in reversed(range(len(levels) - 1)):
-            finer = self.across[at](levels[at])
-            merged = finer + F.interpolate(self.merge[at](merged), finer.shape[2:], mode="bilinear")
-        return [self.head(merged)]
+            merged = _added(self.across[at](levels[at]), self.merge[at](merged))
+        hidden = self.head[0](merged)
+        outputs = self.head[1](hidden)
+        return [_added(self.fine(_added(finest, self.to_fine(hidden))), outputs) if self.is_transformer else outputs]
 
 
 class PixelNet(Dense):
@@ -116,6 +131,10 @@ class PixelNet(Dense):
 
 def dense_network(description: Description, backbone: nn.Module) -> Dense:
     return PixelNet(description, backbone) if isinstance(backbone, VGG) else Pyramid(description, backbone)
+
+
+def _added(finer: torch.Tensor, coarser: torch.Tensor) -> torch.Tensor:
+    return finer + F.interpolate(coarser, finer.shape[2:], mode="bilinear")
 
 
 def _block(inputs: int, outputs: int, side: int, stride: int = 1) -> nn.Module:

@@ -13,6 +13,7 @@ from timm.models.vision_transformer import checkpoint_filter_fn
 from sst_ray import storage
 from sst_ray.errors import InputError
 from sst_ray.models.classifier import Classifier
+from sst_ray.models.dense import Dense
 from sst_ray.models.description import Description
 from sst_ray.models.network import Network, make_backbone
 from sst_ray.models.store import WEIGHTS, assemble, find_model, load_description, load_network
@@ -122,12 +123,12 @@ class Origin:
                 torch.nn.init.zeros_(model.head.weight)  # a random head would send noise into good features
             torch.nn.init.zeros_(model.head.bias)
         elif self._stored and self._stored.encoding:
-            decoder = {
-                name: v for name, v in load_network(self.init).state_dict().items() if not name.startswith("backbone.")
-            }
+            assert isinstance(model, Dense)
             is_same_task = (self._stored.task, self._stored.classes) == (description.task, description.classes)
-            kept = list(decoder.items())[: None if is_same_task else -2]  # the last layer's outputs mean something else
-            model.load_state_dict(dict(kept), strict=False)
+            own = [model.backbone, *([] if is_same_task else model.output_layers)]
+            left = tuple(f"{name}." for name, module in model.named_modules() if module in own)
+            stored = load_network(self.init).state_dict()
+            model.load_state_dict({name: v for name, v in stored.items() if not name.startswith(left)}, strict=False)
         return model.eval()
 
     def _backbone(self, description: Description) -> torch.nn.Module:

@@ -17,7 +17,7 @@ from sst_ray.training.objective import Objective, Setup
 class Pixelwise(Objective):
     """Options: `teacher`, the key of the model that labels tables without targets; `hard` labels; `as_in_paper` for the
     plain losses; `follow`, the share by which the teacher moves towards the student at each step; `mix`, to paste part
-    of one unlabelled crop into another (CutMix, French et al. 2020); `backbone_rate`, which may be 0.
+    of one unlabelled crop into another (CutMix, French et al. 2020); `backbone_rate`, its share of the rate.
     """
 
     model: Dense
@@ -32,7 +32,6 @@ class Pixelwise(Objective):
             teacher = load_network(model_folder(setup.store, options["teacher"]))
             assert isinstance(teacher, Dense)
             self.teacher = teacher.requires_grad_(False)
-        self.model.backbone.requires_grad_(options.get("backbone_rate", 1) > 0)
 
     def begin(self, device: torch.device, dtype: torch.dtype) -> None:
         super().begin(device, dtype)
@@ -50,17 +49,29 @@ class Pixelwise(Objective):
         )
         outputs = self.model.at(self.model.maps(torch.cat(views)), torch.cat(points)).split(list(map(len, views)))
         with torch.autocast(outputs[0].device.type, enabled=False):
+            # A teacher already favours rare classes, and weighting its soft labels again would make them spread.
             return torch.stack(list(map(self._mean_loss, outputs, targets, self.labelled))).mean()
 
-    def _mean_loss(self, outputs: torch.Tensor, targets: torch.Tensor, labelled: bool) -> torch.Tensor:
-        # A teacher already favours rare classes, and weighting its labels again would make them spread.
-        weights = self.task.weights(targets) if labelled else targets.any(-1).float()
+    def _mean_loss(self, outputs: torch.Tensor, targets: torch.Tensor, balanced: bool) -> torch.Tensor:
+        weights = self.task.weights(targets) if balanced else targets.any(-1).float()
         total = distributed.total(weights.sum()).clamp(min=1e-6)  # a mask may be all ignored
         return (self.task.losses(outputs, targets) * weights).sum() * distributed.world() / total
 
     @torch.no_grad()
     def _examples(self, batches: list[Batch], part: int, random: np.random.Generator) -> tuple[torch.Tensor, ...]:
-        """Crops, points in them, and the points' targets."""
+        """Views, points in them, and the points' targets."""
+        crops, views, points, targets = self._crops(batches, part, random)
+        if targets is None:
+            views, targets = self._taught(crops, views, points, self._randoms(part, random, 3))
+        return views, points, self._if_readable(targets, batches[part])
+
+    def _if_readable(self, targets: torch.Tensor, batch: Batch) -> torch.Tensor:
+        return targets * self._on_device(batch.readable)[:, None, None]
+
+    def _crops(
+        self, batches: list[Batch], part: int, random: np.random.Generator
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor | None]:
+        """Crops before and after their colours are changed, points in them, and any true targets of those."""
         settings, randoms = self.schedule.augment, self._randoms(part, random)
         points = self._on_device(2 * self._randoms(part, random, 2 * self.model.points).astype(np.float32) - 1)
         points = points.view(len(randoms), -1, 2)
@@ -71,12 +82,8 @@ class Pixelwise(Objective):
         share = ((1 + settings.least_area) / 2) ** 0.5
         with torch.autocast(channels.device.type, enabled=False):
             crops = warp(channels[:, :3], maps, (round(share * height), round(share * width)), "bilinear")
-            views = recolour(crops, randoms, settings)
-            if self.labelled[part]:
-                targets = self._moved_targets(channels[:, 3:], maps, points)
-        if not self.labelled[part]:
-            views, targets = self._taught(crops, views, points, self._randoms(part, random, 3))
-        return views, points, targets * self._on_device(batches[part].readable)[:, None, None]
+            targets = self._moved_targets(channels[:, 3:], maps, points) if self.labelled[part] else None
+            return crops, recolour(crops, randoms, settings), points, targets
 
     def _moved_targets(self, stored: torch.Tensor, maps: np.ndarray, points: torch.Tensor) -> torch.Tensor:
         affine = self._on_device(maps)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from sst_ray.training.frozen_pixelwise import FrozenPixelwise
 from sst_ray.training.objective import Objective, Setup
 from sst_ray.training.pixelwise import Pixelwise
 from sst_ray.training.self_supervised import SelfSupervised
@@ -13,4 +14,5 @@ OBJECTIVES: dict[str, Callable[[Setup], Objective]] = {
     "adaptive_match": AdaptiveMatch,
     "self_supervised": SelfSupervised,
     "pixelwise": Pixelwise,
+    "frozen_pixelwise": FrozenPixelwise,
 }

@@ -59,7 +59,7 @@ def labelled_keys(job, summary):
 
 @on_ray
 def test_a_killed_worker_and_a_killed_labelling_actor_are_replaced_and_sigterm_saves(tmp_path):
-    job = toy_job(tmp_path, inline=False, supervised={"steps": 300, "batch": 8}, checkpoint_every=0.5, size=160)
+    job = toy_job(tmp_path, inline=False, supervised={"steps": 80, "batch": 8}, checkpoint_every=0.2, size=160)
     job |= {"unlabeled": [class_tars(tmp_path / "long", 1000, 4)], "pretrain": {"steps": 10**7, "batch": 8}}
     pieces = "stages/*/labels/000002.parquet"  # only the stream has so many
     with running(*train(tmp_path, job), stderr=subprocess.PIPE, text=True) as driver:

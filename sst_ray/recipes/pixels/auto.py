@@ -1,6 +1,7 @@
 """`auto` for pixel tasks: a baseline on the labels, then a student that goes on from it with the stream.
 
-The teacher is the student's own running average. It labels a plain crop, and the student must agree on a changed one.
+On a frozen backbone the baseline teaches, from two views of each crop. Otherwise the teacher is the student's own
+running average: it labels a plain crop, and the student must agree on a changed one.
 """
 
 from dataclasses import dataclass
@@ -21,8 +22,8 @@ from sst_ray.recipes.self_training import NOTHING_HELPED
 BASELINE_SHARE = 0.25
 MOST_EPOCHS = 400
 _LAST_SHARE = 0.2  # of each model's training, in which the labels that checked it join in
-_FROZEN_STEP_COST = 1.3  # in forward passes
-_ENOUGH_IMAGES = 7_000  # the input shrinks until the budget shows this many
+_FROZEN_STEP_COST = 1.6  # in forward passes over a whole image
+_ENOUGH_IMAGES = 4_000  # the input shrinks until the budget shows this many
 _LEAST_SIZE = 128
 
 
@@ -56,8 +57,9 @@ def self_train(run: Run, phases: list[Phase]) -> None:
         seconds = phase.decide(
             "self-train", lambda: run.phase.left() - run.runtime.train_start_seconds - school.reserve
         )
-        latest, checked = school.train(name, checked, pa.concat_tables(streams), seconds)
-        best = latest if best.check is None or latest.beats(best) else best
+        latest, checked = school.train(name, checked, pa.concat_tables(streams), seconds, best.model)
+        # A few held-out images cannot tell close models apart, and the student is then the better bet.
+        best = best if best.check and best.beats(latest, 1 if inputs.val is None else 0) else latest
         board.publish(final=best)
     if best is baseline:
         run.note(NOTHING_HELPED)
@@ -101,23 +103,25 @@ class _School:
     check: pa.Table | None
     reserve: float
 
-    def train(self, name: str, start: str, stream: pa.Table | None, seconds: float) -> tuple[Candidate, str]:
-        """The model, and the key of its state before it saw the labels that check it."""
+    def train(
+        self, name: str, start: str, stream: pa.Table | None, seconds: float, best: str = ""
+    ) -> tuple[Candidate, str]:
+        """The model, and the key of its state before it saw the labels that check it. `best` has seen them too."""
         run, inputs = self.run, self.run.inputs
         held = len(self.labels) < len(inputs.labeled)
         parts = [("fit", self.labels, 1 - held * _LAST_SHARE, 1.0), ("fit-all", inputs.labeled, _LAST_SHARE, 0.3)]
-        fits = []
+        fits, teacher = [], start
+        objective = "frozen_pixelwise" if _is_frozen(run, self.origin) else "pixelwise"
         for title, labels, share, pace in parts[: 1 + held]:
             tables = [labels] if stream is None else [stream, labels]
             schedule = self._schedule(len(tables), max(1, seconds * share), share, pace)
-            options = self._options(None if stream is None else start)
+            options = self._options(None if stream is None else teacher)
             shares = [1 / len(tables)] * len(tables)
             fits.append(
-                run.fit(
-                    f"{name}/{title}", start, tables, schedule, objective="pixelwise", options=options, shares=shares
-                )
+                run.fit(f"{name}/{title}", start, tables, schedule, objective=objective, options=options, shares=shares)
             )
             start = fits[-1].key
+            teacher = best if _is_frozen(run, self.origin) else start
         fits[-1].deadline = run.deadline(self.reserve)
         checking = self.board.scoring(f"{name}/validate", fits[0].key, self.check)
         testing = self.board.scoring(f"{name}/evaluate", fits[-1].key, inputs.test)
@@ -127,13 +131,18 @@ class _School:
 
     def _schedule(self, tables: int, seconds: float, share: float, pace: float) -> Schedule:
         run = self.run
-        each = 16 if run.phase.decide("gpus", lambda: run.runtime.gpus) else 4
+        frozen = _is_frozen(run, self.origin)
+        each = 16 if run.phase.decide("gpus", lambda: run.runtime.gpus) else 2 if frozen else 4
         batch = tables * run.phase.decide("batch", lambda: each * run.runtime.workers)
-        augment = Augment(least_area=0.3, colour=0.4, hue=0.05, grey=0.1 * (tables - 1), colour_chance=0.8)
-        rate = pace * 2e-3 * (batch / tables**2 / 4) ** 0.5
+        augment = Augment(
+            least_area=0.3, colour=0.4, hue=0.05, grey=0.1 * (tables > 1 and not frozen), colour_chance=0.8
+        )
+        rate = pace * (3e-3 if frozen else 2e-3 * (batch / tables**2 / 4) ** 0.5)
         return Schedule(epochs=MOST_EPOCHS * share, seconds=seconds, batch=batch, lr=rate, augment=augment)
 
     def _options(self, teacher: str | None) -> dict[str, Any]:
+        if _is_frozen(self.run, self.origin):
+            return {"teacher": teacher}
         backbone_rate = 1 if self.origin.init == "scratch" else 0.01 if self.origin.patch else 0.5
-        options: dict[str, Any] = {"backbone_rate": 0 if _is_frozen(self.run, self.origin) else backbone_rate}
+        options: dict[str, Any] = {"backbone_rate": backbone_rate}
         return options | ({"teacher": teacher, "follow": 0.02, "mix": True} if teacher else {})

@@ -30,7 +30,7 @@ from sst_ray.tasks.pixelwise import Tallied, task_of
 from sst_ray.tasks.targets import matrix
 
 _LARGEST_SIZE = 512
-_LEAST_PATCHES = 14  # along the short side. A transformer's patches are coarse, so it sees images enlarged
+_LEAST_PATCHES = 18  # along the short side. A transformer's patches are coarse, so it sees images enlarged
 
 
 @dataclass(kw_only=True)
