@@ -8,7 +8,7 @@ spec:
     sst-ray train --config /home/ray/jobs/paper/flowers.yaml
     --labeled s3://YOUR-BUCKET/flowers/train --test s3://YOUR-BUCKET/flowers/test
     --unlabeled s3://YOUR-BUCKET/imagenet-1k/train --unlabeled s3://YOUR-BUCKET/imagenet-21k
-    --out s3://YOUR-BUCKET/runs/flowers --workers 4
+    --out s3://YOUR-BUCKET/runs/flowers --set index=s3://YOUR-BUCKET/index --workers 4
   backoffLimit: 3  # each retry gets a new cluster, and resumes from the run folder
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 300

@@ -7,7 +7,7 @@ import os
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any, BinaryIO
 from urllib.parse import urlsplit
 
@@ -43,9 +43,18 @@ def filesystem(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
         return fsspec.filesystem("file"), url  # not parsed: `::` and the like are legal in a file name
     try:
         # Other processes write to the same folders, so a remembered listing would be stale.
-        return fsspec.url_to_fs(url, use_listings_cache=False)
+        unsigned = {"anon": True} if url.startswith("s3://") and not _has_aws_credentials() else {}
+        return fsspec.url_to_fs(url, use_listings_cache=False, **unsigned)
     except (ImportError, ValueError) as error:
         raise InputError(f"{url}: {error}. Check the address, or install the package for its protocol.") from error
+
+
+@cache
+def _has_aws_credentials() -> bool:
+    """Without any, a public bucket can still be read."""
+    import botocore.session
+
+    return bool(fsspec.config.conf.get("s3") or botocore.session.get_session().get_credentials())
 
 
 def exists(url: str) -> bool:

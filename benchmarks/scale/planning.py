@@ -29,15 +29,26 @@ SLICES = (1 / 14, 3 / 14, 7 / 14)
 _MEAN_BYTES = 90_000
 
 
-def measure(scratch: Path, labeled: Path, images: int) -> list[list[str]]:
-    lines = []
+def measure(data: Path, scratch: Path, share: float) -> list[list[str]]:
+    labeled, images = data / "eurosat/labeled-0", round(14_000_000 * share)
+    lines = [[f"Planning from {images:,} images", "Time", "Peak memory", "Of that, imports", "Bytes asked for"]]
     for name, shards in LAYOUTS.items():
         folder = scratch / str(shards)
         _generate(folder, labeled, images, shards)
         for command in ("first", "resumed"):
             call = [sys.executable, "-m", __spec__.name, str(folder), str(labeled), str(images)]
-            seconds, peak, fetched = json.loads(subprocess.run(call, check=True, stdout=subprocess.PIPE).stdout)
-            lines.append([f"{name}, {command} command", f"{seconds:.0f} s", f"{peak:,.0f} MB", f"{fetched:.3f}"])
+            seconds, peak, imports, fetched = json.loads(
+                subprocess.run(call, check=True, stdout=subprocess.PIPE).stdout
+            )
+            lines.append(
+                [
+                    f"{name}, {command} command",
+                    f"{seconds:.0f} s",
+                    f"{peak:,.0f} MB",
+                    f"{imports:,.0f} MB",
+                    f"{fetched:.3f}",
+                ]
+            )
     return lines
 
 
@@ -82,6 +93,7 @@ def _plan(folder: str, labeled: str, images: int) -> list[float]:
     from sst_ray.recipes.session import recipe_for
     from sst_ray.recipes.slicing import cut
 
+    imports = _peak_megabytes()
     rounds = [{"images": round(share * images)} for share in SLICES]
     places = {"labeled": labeled, "unlabeled": f"{folder}/shards", "out": f"{folder}/run"}
     settings = train_settings({**places, "preset": "paper", "rounds": rounds})
@@ -92,7 +104,7 @@ def _plan(folder: str, labeled: str, images: int) -> list[float]:
     slices = [rows for _, rows in cut(phase.segments, settings.rounds, settings.rounds[-1])]
     assert len({fingerprint(rows) for rows in slices}) == len(SLICES)
     seconds = time.time() - psutil.Process().create_time()
-    return [seconds, _peak_megabytes(), _fetched_share(slices[-1])]
+    return [seconds, _peak_megabytes(), imports, _fetched_share(slices[-1])]
 
 
 def _peak_megabytes() -> float:

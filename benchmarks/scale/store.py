@@ -103,7 +103,7 @@ class Relay:
 
 
 @contextlib.contextmanager
-def s3_server(folder: Path) -> Iterator[tuple[s3fs.S3FileSystem, dict[str, str], Relay]]:
+def s3_server(folder: Path, public: bool = False) -> Iterator[tuple[s3fs.S3FileSystem, dict[str, str], Relay]]:
     """A direct client, the environment that leads through the relay, and the relay. The bucket is `bucket`."""
     ports = {name: free_port(beside=10_000) for name in ("master", "volume", "filer", "s3")}
     keys = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16)}
@@ -111,7 +111,14 @@ def s3_server(folder: Path) -> Iterator[tuple[s3fs.S3FileSystem, dict[str, str],
     options += [f"-{name}.port={port}" for name, port in ports.items()]
     folder.mkdir()
     with (
-        running("weed", "server", f"-dir={folder}", *options, env=os.environ | keys, stderr=subprocess.DEVNULL),
+        running(
+            "weed",
+            "server",
+            f"-dir={folder}",
+            *options,
+            env={"PATH": os.environ["PATH"]} | ({} if public else keys),
+            stderr=subprocess.DEVNULL,
+        ),
         contextlib.closing(Relay(ports["s3"])) as relay,
     ):
         wait_for(lambda: socket.create_connection(("127.0.0.1", ports["s3"])).close() is None)

@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.speed.contest import Result
+from benchmarks.speed.markdown import markdown, spread
 from benchmarks.speed.peer_parts import DTYPE
 from benchmarks.speed.workloads import ALONE, LATER, OURS, PLAIN, STOCK, STOCK_TUNED, TIMM, TUNED, WITH_PFR
 
@@ -76,13 +77,3 @@ def _meets_targets(result: Result, name: str, ratios: dict[str, list[float]]) ->
 
 def _met(met: bool) -> str:
     return "met" if met else "**missed**"
-
-
-def spread(values: list[float], style: str) -> str:
-    if len(values) < 2:
-        return "".join(f"{value:{style}}" for value in values)
-    return f"{statistics.median(values):{style}} ({min(values):{style}} to {max(values):{style}})"
-
-
-def markdown(rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]])

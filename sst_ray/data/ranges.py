@@ -5,6 +5,7 @@ import os
 from typing import Any, BinaryIO
 
 from sst_ray import storage
+from sst_ray.errors import StorageError
 from sst_ray.retries import retried
 
 GONE = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
@@ -15,7 +16,10 @@ def read_range(url: str, start: int, end: int) -> bytes:
         with open(url, "rb", buffering=0) as file:
             return os.pread(file.fileno(), end - start, start)
     fs, path = storage.filesystem(url)
-    return within(retried(lambda: fs.cat_file(path, start=start, end=end), url), start, end)
+    try:
+        return within(retried(lambda: fs.cat_file(path, start=start, end=end), url), start, end)
+    except PermissionError as error:  # credentials that have expired do not make every image a bad one
+        raise StorageError(f"the store refuses to give {url} ({error})") from error
 
 
 def within(answer: bytes, start: int, end: int) -> bytes:

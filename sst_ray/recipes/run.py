@@ -35,6 +35,7 @@ from sst_ray.stages.predictor import Outputs
 from sst_ray.stages.stage import Record, Stage
 
 S = TypeVar("S", bound=Stage)
+_FEW_PIECES = 4  # for each worker: they are done before a pool of actors would have started
 CLOSING_SECONDS = 8  # for storing the model, writing the report and stopping Ray
 
 
@@ -113,13 +114,16 @@ class BaseRun(ABC):
         """Runs stages in order, all in one start of the training workers."""
         with self._unfinished(stages) as todo:
             if todo:
-                for stage in todo:
-                    if isinstance(stage, Fit):
-                        stage.check_workers(self.runtime.workers)
-                    stage.hand_over()
-                runtime = self.runtime
-                with self._watching(todo):
-                    runtime.train(todo)
+                self._in_order(todo)
+
+    def _in_order(self, todo: Sequence[Fit | Predict]) -> None:
+        runtime = self.runtime
+        for stage in todo:
+            if isinstance(stage, Fit):
+                stage.check_workers(runtime.workers)
+            stage.hand_over()
+        with self._watching(todo):
+            runtime.train(todo)
 
     def on_one_worker(self, *stages: Predict) -> None:
         """Runs short predictions where they start soonest."""
@@ -145,6 +149,9 @@ class BaseRun(ABC):
                 turn = place / len(missing) if stage.may_stop else -1
                 queue.append((turn, Piece(tag, rows, stage.outputs, stage.piece_url(number))))
         pieces = [piece for _, piece in sorted(queue, key=lambda entry: entry[0])]
+        is_short = len(pieces) <= _FEW_PIECES * self.runtime.workers and not any(stage.may_stop for stage in todo)
+        if is_short and self.runtime.has_idle_workers:
+            return self._in_order(todo)
         wanted, done = Counter[int](), Counter[int]()
         for piece in pieces:
             wanted[piece.tag] += len(piece.rows)

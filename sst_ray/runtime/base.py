@@ -40,6 +40,10 @@ class Runtime(ABC):
     train_start_seconds: float = 0  # rough fixed costs, for planning
     pool_start_seconds: float = 0
 
+    @property
+    def has_idle_workers(self) -> bool:
+        return False
+
     @abstractmethod
     def train(self, stages: Sequence[WorkerStage]) -> None:
         """Runs the stages in order on all training workers."""

@@ -38,6 +38,10 @@ class OnRay(Runtime):
     def train_start_seconds(self) -> float:  # type: ignore[override]
         return 2 if self._trainer else TRAINER_START_SECONDS
 
+    @property
+    def has_idle_workers(self) -> bool:
+        return self._trainer is not None
+
     def train(self, stages: Sequence[WorkerStage]) -> None:
         while True:
             if self._trainer is None:

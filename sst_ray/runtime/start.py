@@ -26,9 +26,11 @@ def open_runtime(
 
         if run:
             refuse_unshared_folder(run)
-        runtime, failed = OnRay(layout, f"{run}/ray", actors_per_gpu, say), True
+        runtime, interrupted = OnRay(layout, f"{run}/ray", actors_per_gpu, say), False
         try:
             yield runtime
-            failed = False
+        except KeyboardInterrupt:
+            interrupted = True
+            raise
         finally:
-            runtime.close(wait=not failed)
+            runtime.close(wait=not interrupted)

@@ -1,5 +1,6 @@
 """One TorchTrainer, whose workers take stages until they are told to end."""
 
+import contextlib
 import pickle
 import threading
 import time
@@ -8,16 +9,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import ray
-import torch
 from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchTrainer
 
-from sst_ray import distributed, storage
-from sst_ray.errors import InputError, RunError, StorageError
+from sst_ray import storage
+from sst_ray.errors import RunError, StorageError
+from sst_ray.retries import briefly
 from sst_ray.runtime.cluster import storage_for_ray
-from sst_ray.runtime.decoding import load_with_ray_data
 from sst_ray.runtime.layout import Layout
 from sst_ray.runtime.mailbox import Mailbox
+from sst_ray.runtime.worker import take_stages
 from sst_ray.stages.fit import Fit
 from sst_ray.stages.stage import WorkerStage
 
@@ -42,7 +43,7 @@ class Trainer:
         self._failure: Exception | None = None
         no_restarts = FailureConfig(0, controller_failure_limit=0, max_preemption_failures=0)  # type: ignore[call-arg]
         trainer = TorchTrainer(
-            _worker,
+            take_stages,
             train_loop_config={"mailbox": self._mailbox, "threads": layout.threads_each},
             scaling_config=ScalingConfig(
                 num_workers=layout.workers,
@@ -84,29 +85,11 @@ class Trainer:
         self._mailbox.post.remote(None)
         if wait:
             self._thread.join(_ENDING_SECONDS)
-            storage.remove(self._folder)
+            with briefly(), contextlib.suppress(StorageError):  # which may be what ended the work
+                storage.remove(self._folder)
 
     def _fit(self, trainer: TorchTrainer) -> None:
         try:
             trainer.fit()
         except Exception as error:
             self._failure = error
-
-
-def _worker(config: dict[str, Any]) -> None:
-    torch.set_num_threads(config["threads"])
-    mailbox = config["mailbox"]
-    while work := ray.get(mailbox.work.remote()):
-        try:
-            for stage in pickle.loads(work):
-                if not distributed.gather(stage.record())[0]:  # after a restart, some are finished
-                    stage.work(load_with_ray_data)
-        except (InputError, RunError) as error:
-            # All raise any other RunError, and the first saves before it does.
-            if distributed.rank() == 0 or isinstance(error, InputError | StorageError):
-                ray.get(mailbox.answer.remote(error))
-            return
-        distributed.gather(None)
-        if distributed.rank() == 0:
-            ray.get(mailbox.answer.remote(None))
-        distributed.gather(None)

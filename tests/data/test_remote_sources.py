@@ -73,6 +73,9 @@ def test_a_read_that_times_out_is_tried_again(store, name):
     store.timeouts += [TimeoutError()] * 99
     with pytest.raises(StorageError, match="does not answer"):  # a store that is down is not a bad image
         load(rows, 8)
+    store.timeouts[:] = [PermissionError("expired")] * 9
+    with pytest.raises(StorageError, match="expired"):
+        load(rows, 8)
 
 
 def test_a_remote_compressed_archive_with_a_remote_index(store, tmp_path):

@@ -24,8 +24,12 @@ def cluster(monkeypatch):
 
 
 @pytest.fixture
-def s3(tmp_path):
+def weed():
     if not shutil.which("weed") and not os.environ.get("SST_RAY_REQUIRE_ALL"):
         pytest.skip("needs SeaweedFS's `weed` on the PATH")
+
+
+@pytest.fixture
+def s3(tmp_path, weed):
     with s3_server(tmp_path / "weed") as served:
         yield served

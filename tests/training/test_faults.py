@@ -19,7 +19,7 @@ from safetensors.torch import load_file
 from toys import class_tars, settings_file, stage_folder, stages, toy_job, weights
 
 import sst_ray
-from benchmarks.scale.store import kill_family, running, wait_for
+from benchmarks.scale.store import kill_family, running, s3_server, wait_for
 from sst_ray.config.resolve import train_settings
 from sst_ray.data import contents
 from sst_ray.recipes.inputs import Sources
@@ -239,3 +239,13 @@ def test_large_shards_are_indexed_on_ray_once_for_all_runs(tmp_path, monkeypatch
     assert len(inputs.stream[0].rows) == 63
     assert sst_ray.train(**job | {"inline": True})["status"] == "done"
     assert not (job["out"] / "index").exists()
+
+
+@pytest.mark.usefixtures("weed")
+def test_a_public_bucket_needs_no_credentials(tmp_path):
+    with s3_server(tmp_path / "weed", public=True) as (fs, environment, _):
+        fs.put(str(class_tars(tmp_path / "stream", 2, 0)), "bucket/stream", recursive=True)
+        nobody = {name: environment[name] for name in ("PATH", "AWS_ENDPOINT_URL")}
+        nobody |= {"HOME": str(tmp_path), "AWS_EC2_METADATA_DISABLED": "true"}
+        found = subprocess.check_output([COMMAND, "check", "s3://bucket/stream", "--json"], env=nobody)
+    assert json.loads(found)["images"] == 6

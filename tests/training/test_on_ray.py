@@ -13,6 +13,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 import torch
+from test_pixel_tasks import pixel_job
 from toys import class_tars, settings_file, stage_folder, stages, toy_job, weights
 
 import sst_ray
@@ -46,6 +47,16 @@ def test_two_workers_on_two_nodes_equal_one_and_see_every_image_once(tmp_path, c
     assert all(stage["device_seconds"] == pytest.approx(2 * stage["seconds"]) for stage in two["stages"])
     assert all(line.startswith(("12 labelled", "baseline/", "round-1/")) for line in result.stderr.splitlines())
     assert result.stdout.splitlines()[-1] == f"Model: {job['out']}/model"
+
+
+def test_a_pixel_task_on_two_workers_and_its_prediction_on_ray(tmp_path):
+    job = pixel_job(tmp_path, "segment", inline=False, workers=2)
+    job |= {name: {"steps": 16, "batch": 4, "lr": 0.01} for name in ("supervised", "pretrain")}
+    assert sst_ray.train(**job)["final"]["metrics"]["miou"] > 0.7
+    for name, workers in (("here", None), ("on-ray", 2)):
+        sst_ray.predict(job["out"], job["test"] / "images", tmp_path / name, workers=workers)
+    here, on_ray = ([path.read_bytes() for path in sorted((tmp_path / name).iterdir())] for name in ("here", "on-ray"))
+    assert here == on_ray and len(here) == 8
 
 
 def test_a_submitted_job_reads_from_s3_and_writes_its_run_there(tmp_path, s3):

@@ -18,11 +18,13 @@ from sst_ray.data.feed import Batch
 from sst_ray.data.load import Canvas, load
 from sst_ray.data.pixels.encoding import IGNORED, Encoding, normals_as_bytes
 from sst_ray.models.origins import Origin
+from sst_ray.models.store import model_folder, save_model
 from sst_ray.recipes.inputs import Sources
 from sst_ray.recipes.pixels.run import read_inputs
 from sst_ray.tasks.normals import Normals
 from sst_ray.tasks.pixelwise import Tallied
 from sst_ray.tasks.segment import Segment
+from sst_ray.training.frozen_pixelwise import FrozenPixelwise
 from sst_ray.training.objective import Setup
 from sst_ray.training.pixelwise import Pixelwise
 
@@ -298,3 +300,33 @@ def test_auto_segments_from_a_normals_run_and_predicts_at_any_size(normals_run, 
     for target in (tmp_path / "new", job["test"] / "masks"):
         with pytest.raises(sst_ray.InputError, match="would be replaced"):
             sst_ray.predict(job["out"], tmp_path / "new" if target.name == "new" else job["test"] / "images", target)
+
+
+def test_the_teachers_mirrored_view_is_turned_back_and_only_the_decoder_learns(tmp_path):
+    """Each half of a scene faces its own edge, so a mirrored view that was not turned back would teach the opposite."""
+    sideways = np.array([[0, 0, 1], [0.8, 0, 0.6], [-0.8, 0, 0.6]], np.float32)
+    job = pixel_job(tmp_path, "normals")
+    job = train_settings(job | {"model": "vit_tiny_patch16_224", "size": 32, "out": tmp_path / "run"})
+    inputs = read_inputs(job, Sources(job, None))
+    origin = Origin.of(job.model, "scratch")
+    model = origin.build(inputs.describe(origin, 32), 0)
+    save_model(model, model_folder(str(tmp_path), "teacher"))
+    stream, schedule = inputs.stream[0].rows, Schedule(augment=Augment(least_area=1, flip=False))
+    setup = Setup(model, [stream, inputs.labeled], [2, 2], schedule, {"teacher": "teacher"}, 0, str(tmp_path), "")
+    objective = FrozenPixelwise(setup)
+    objective.begin(torch.device("cpu"), torch.float32)
+
+    def facing_outwards(images, levels):
+        return [torch.from_numpy(sideways[[2, 2, 1, 1]]).T[None, :, None].expand(len(images), -1, -1, -1)]
+
+    objective.teacher.decode = facing_outwards
+    frame, random = model.description.frame, np.random.default_rng(0)
+    batches = [Batch(load(rows.slice(0, 2), frame).pixels, np.arange(2), np.ones(2, bool)) for rows in setup.tables]
+    _, _, points, targets = objective._new_examples(batches, 0, random)[0]
+    outer = points[:, 0].abs() > 0.3
+    torch.testing.assert_close(targets[outer, 0], 0.8 * points[outer, 0].sign())
+
+    for _ in range(3):
+        objective(batches, random).backward()
+    assert [len(earlier) for earlier in objective._earlier] == [6, 6]
+    assert {name.partition(".")[0] for name, p in model.named_parameters() if p.grad is None} == {"backbone"}

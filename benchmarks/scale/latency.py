@@ -1,0 +1,71 @@
+"""One epoch of ResNet-18 under TorchTrainer, from a local disk and from S3 with 30 ms added to each request."""
+
+import os
+from pathlib import Path
+from unittest import mock
+
+import pyarrow as pa
+
+from benchmarks.scale.growth import repeated
+from benchmarks.scale.store import s3_server
+from benchmarks.speed.markdown import spread
+from benchmarks.speed.timing import steady_rate
+from sst_ray.config.schedule import Schedule
+from sst_ray.data.rows import with_columns
+from sst_ray.data.slices import shuffled
+from sst_ray.data.source import list_source
+from sst_ray.models.origins import Origin
+from sst_ray.models.store import model_folder, save_model
+from sst_ray.runtime.base import Runtime
+from sst_ray.runtime.start import open_runtime
+from sst_ray.stages.fit import Fit
+from sst_ray.tasks.targets import with_hard_targets
+
+_SETS = {224: ("imagenet-photos", 256, 8), 64: ("eurosat/unlabeled", 2048, 64)}  # with the slice, and the batch
+_CLASSES = ["a", "b"]
+
+
+def measure(data: Path, scratch: Path, share: float) -> list[list[str]]:
+    lines = [["Training", "From S3, over the local rate", "Bytes fetched, over the slice's"]]
+    with (
+        s3_server(scratch / "weed") as (fs, environment, relay),
+        mock.patch.dict(os.environ, environment),
+        open_runtime(False, None, None, str(scratch)) as runtime,
+    ):
+        for size, (name, images, batch) in _SETS.items():
+            images = max(24 * batch, round(share * images))
+            folder = repeated(data / name, scratch / str(size), 2 * images)
+            for shard in folder.iterdir():
+                fs.pipe_file(f"bucket/{size}/{shard.name}", shard.read_bytes())
+            local, remote = (
+                shuffled(list_source(source).rows, 0).slice(0, images)
+                for source in (str(folder), f"s3://bucket/{size}")
+            )
+            relay.delay, ratios, fetched = 0.03, [], []
+            for repeat in range(3):
+                relay.bytes_sent = 0
+                order = [("local", local), ("remote", remote)][:: -1 if repeat % 2 else 1]
+                rates = {place: _rate(runtime, scratch, rows, size, batch, repeat) for place, rows in order}
+                ratios.append(rates["remote"] / rates["local"])
+                fetched.append(relay.bytes_sent / sum(remote["size"].to_pylist()))
+            lines.append([f"{size} px", spread(ratios, ".2f"), spread(fetched, ".2f")])
+    return lines
+
+
+def _rate(runtime: Runtime, scratch: Path, rows: pa.Table, size: int, batch: int, seed: int) -> float:
+    origin, store = Origin.of("resnet18", "scratch"), str(scratch / "stages")
+    description = origin.describe(_CLASSES, size, size).model_copy(update={"stem_stride": None})
+    save_model(origin.build(description, 0), model_folder(store, f"start-{size}"))
+    labelled = with_columns(rows, label=[_CLASSES[number % 2] for number in range(len(rows))])
+    fit = Fit(
+        name="fit",
+        store=store,
+        model=f"start-{size}",
+        tables=[with_hard_targets(labelled, _CLASSES)],
+        schedule=Schedule(epochs=1, batch=batch),
+        seed=seed,
+        memory=len(rows) // 2 * 3 * size**2,  # so that the images are fetched while it trains
+    )
+    fit.hand_over()
+    runtime.train([fit])
+    return steady_rate([(point[4], point[0] * batch) for point in fit.record()["curve"]])
