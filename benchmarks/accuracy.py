@@ -30,6 +30,7 @@ class Task:
     test: str
     seed: int = 0
     shots: int | None = None
+    flip: bool = True  # whether the fine-tuned peer may mirror the images
 
 
 TASKS = {
@@ -37,6 +38,7 @@ TASKS = {
     "eurosat-unrelated": Task("eurosat/labeled-0", "imagenet-small", "eurosat/test"),
     "eurosat-mixed": Task("eurosat/labeled-0", "{eurosat/unlabeled,imagenet-small}", "eurosat/test"),
     "cifar100": Task("cifar100/train.parquet", "cifar100/train.parquet", "cifar100/test.parquet", shots=10),
+    "omniglot": Task("omniglot/labeled", "omniglot/unlabeled", "omniglot/test", flip=False),
 }
 PRESETS = {
     "auto": [],
@@ -48,7 +50,7 @@ PRESETS = {
 PEERS = ("fine-tune", "fine-tune-scratch", "probe")
 
 
-def run_preset(task, method, data, seconds, out, one_core):
+def run_preset(task, method, data, seconds, out, one_core, with_baseline):
     command = [sys.executable, "-m", "sst_ray", "train", "--time", f"{seconds}s", "--seed", str(task.seed)]
     command += ["--labeled", data / task.labeled, "--unlabeled", data / task.unlabeled, "--out", out, *PRESETS[method]]
     command += [*(["--shots", str(task.shots)] if task.shots else []), *["--inline"] * one_core]
@@ -60,9 +62,13 @@ def run_preset(task, method, data, seconds, out, one_core):
     summary = json.loads((out / "summary.json").read_text())
     final = evaluate(out, data / task.test)
     same = summary["baseline"]["key"] == summary["final"]["key"]
-    return {"accuracy": final["accuracy"], "calibration_error": final["calibration_error"], "seconds": took} | {
-        "model": "the baseline" if same else f"{summary['final']['name']}, {summary['final']['architecture']}"
-    }
+    baseline = evaluate(out / "stages" / summary["baseline"]["key"], data / task.test) if with_baseline else {}
+    return {
+        "accuracy": final["accuracy"],
+        "baseline": baseline.get("accuracy"),
+        "calibration_error": final["calibration_error"],
+        "seconds": took,
+    } | {"model": "the baseline" if same else f"{summary['final']['name']}, {summary['final']['architecture']}"}
 
 
 def run_peer(task, method, data, seconds):
@@ -74,7 +80,7 @@ def run_peer(task, method, data, seconds):
     if method == "probe":
         guesses = peers.linear_probe(*given)
     else:
-        guesses = peers.fine_tune(*given, seconds, task.seed, pretrained=method == "fine-tune")
+        guesses = peers.fine_tune(*given, seconds, task.seed, task.flip, pretrained=method == "fine-tune")
     return {"accuracy": float(np.mean(guesses == class_numbers(test, classes)))}
 
 
@@ -87,6 +93,7 @@ def main():
     parser.add_argument(
         "--one-core", action="store_true", help="one thread and no Ray, so that rows can run side by side"
     )
+    parser.add_argument("--baselines", action="store_true", help="also score each run's own baseline")
     options = parser.parse_args()
     data = options.data.resolve()
     options.out.mkdir(parents=True, exist_ok=True)
@@ -95,15 +102,22 @@ def main():
         if method in PEERS:
             result = run_peer(TASKS[task], method, data, options.seconds * (1 if options.one_core else os.cpu_count()))
         else:
-            result = run_preset(TASKS[task], method, data, options.seconds, options.out / name, options.one_core)
+            result = run_preset(
+                TASKS[task], method, data, options.seconds, options.out / name, options.one_core, options.baselines
+            )
         (options.out / f"{name}.json").write_text(json.dumps(result))
 
-    print("| Task | Method | Budget | Accuracy | Calibration error | Took | Delivered |\n" + "|---" * 7 + "|")
+    print(
+        "| Task | Method | Budget | Accuracy | Calibration error | Took | Delivered | Its baseline |\n"
+        + "|---" * 8
+        + "|"
+    )
     for path in sorted(options.out.glob("*.json")):
         result = json.loads(path.read_text())
         cells = [*path.stem.split("."), f"{result['accuracy']:.2%}"]
         if "model" in result:
             cells += [f"{result['calibration_error']:.1%}", f"{result['seconds']:.0f} s", result["model"]]
+            cells.append(f"{result['baseline']:.2%}" if result.get("baseline") else "")
         print("| " + " | ".join(cells) + " |")
 
 

@@ -30,7 +30,7 @@ def outputs(model, pixels, size):
     return torch.cat([model(batch.to(DTYPE)).float() for batch in batches]).numpy()
 
 
-def fine_tune(pixels, labels, test_pixels, cpu_seconds, seed, pretrained=True):
+def fine_tune(pixels, labels, test_pixels, cpu_seconds, seed, flip=True, pretrained=True):
     """AdamW with a cosine, crops and flips, label smoothing, bf16 and channels_last, at 64 px or the images' size.
 
     It is paced by CPU time on one thread, so it gets at least the work that its share of cores could do, however busy
@@ -48,7 +48,10 @@ def fine_tune(pixels, labels, test_pixels, cpu_seconds, seed, pretrained=True):
         optimizer.param_groups[0]["lr"] = 1e-3 * min(1, 0.01 + done / 0.05) * (1 + math.cos(math.pi * done)) / 2
         chosen = random.choice(len(labels), 64, replace=len(labels) < 64)
         views = augment(
-            torch.from_numpy(pixels[chosen]), random.random((64, RANDOMS_PER_IMAGE)), size, Augment(colour=0.1)
+            torch.from_numpy(pixels[chosen]),
+            random.random((64, RANDOMS_PER_IMAGE)),
+            size,
+            Augment(colour=0.1, flip=flip),
         )
         with torch.autocast("cpu", DTYPE, enabled=torch.float32 != DTYPE):
             loss = F.cross_entropy(

@@ -134,7 +134,7 @@ class _Learner:
 
     def _joint_scores(self, name: str, coming: list[Segment]) -> dict[str, Any]:
         fits = self._fits(name, "joint", coming)
-        for fit in fits:
+        for fit in fits:  # only now, so that its seed and key are those of --method joint, which a sweep can share
             fit.name = fit.name.replace("/", "/joint-")
         self.run.on_workers(*fits)
         return self.probing.scores(f"{name}/joint", fits[-1].key)

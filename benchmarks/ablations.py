@@ -1,0 +1,84 @@
+"""What each ingredient of `auto`'s refit is worth: `python -m benchmarks.ablations TEST LABELED=RUN ...`.
+
+Each head is fitted again from the embeddings that a finished run stored, with one ingredient left out.
+"""
+
+import contextlib
+import functools
+import json
+import sys
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pyarrow.parquet as pq
+import torch
+import torch.nn.functional as F
+
+from benchmarks.speed.markdown import markdown
+from sst_ray.data.load import load
+from sst_ray.data.source import list_source
+from sst_ray.models.engine import Engine
+from sst_ray.models.store import load_model
+from sst_ray.recipes.classify.teacher import embeddings_of
+from sst_ray.recipes.labelling import in_order_of
+from sst_ray.tasks.targets import class_numbers
+from sst_ray.teaching import spread
+from sst_ray.teaching.linear import Space
+from sst_ray.teaching.probe import tap_choices
+from sst_ray.teaching.relatedness import relatedness
+
+WITHOUT = {
+    "nothing": {},
+    "smoothing over neighbours": {"SMOOTHING": 0.0},
+    "evening out the classes": {"MOST_REBALANCE": 1.0},
+    "the second pass": {"PASSES": 1},
+    "the earlier blocks": {},
+    "the filter": {},
+}
+
+
+def accuracies(test: str, labeled: str, run: Path) -> list[float]:
+    summary, model = json.loads((run / "summary.json").read_text()), load_model(str(run / "model"))
+    folders = {stage["name"]: run / "stages" / stage["key"] for stage in summary["stages"]}
+    size, classes = model.description.size, model.description.classes
+    rows = list_source(labeled, role="labeled").rows
+    given = embeddings_of(in_order_of(rows, pq.read_table(folders[f"baseline/embed-{size}px"] / "labels")))
+    stream, like = (
+        embeddings_of(pq.read_table(folders[f"round-1/{name}"] / "labels")) for name in ("label", "compare")
+    )
+    taps = json.loads((folders[f"baseline/probe-{size}px"] / "record.json").read_text())["taps_for_stream"]
+    targets = F.one_hot(torch.from_numpy(class_numbers(rows, classes))).float()
+    judges = list_source(test, role="test").rows
+    if size not in _embedded(test):
+        _embedded(test)[size] = torch.from_numpy(Engine(model)(load(judges, model.description.read_size).pixels)[1])
+
+    def accuracy(left_out: str) -> float:
+        choices = tap_choices(len(model.description.taps), given.shape[1])
+        space = Space.of(torch.cat([given, stream]), choices["last" if left_out == "the earlier blocks" else taps])
+        points = space(stream)
+        if left_out != "the filter" and (judge := relatedness(space(like), points)):
+            points = points[judge(points)[:, 0] > 0]
+        with mock.patch.multiple(spread, **WITHOUT[left_out]) if WITHOUT[left_out] else contextlib.nullcontext():
+            head, _ = spread.Spreader(space(given), points).fit(targets)
+        return float(np.mean(head(space(_embedded(test)[size])).argmax(1).numpy() == class_numbers(judges, classes)))
+
+    return list(map(accuracy, WITHOUT))
+
+
+@functools.cache
+def _embedded(test: str) -> dict[int, torch.Tensor]:
+    """By input size; the runs must have the same teacher."""
+    return {}
+
+
+def main() -> None:
+    test, *pairs = sys.argv[1:]
+    runs = [(str(Path(labeled).resolve()), Path(run)) for labeled, run in (pair.split("=") for pair in pairs)]
+    columns = [accuracies(str(Path(test).resolve()), labeled, run) for labeled, run in runs]
+    lines = [[name, *(f"{value:.1%}" for value in values)] for name, *values in zip(WITHOUT, *columns, strict=True)]
+    print(markdown([["Left out", *(run.name for _, run in runs)], *lines]))
+
+
+if __name__ == "__main__":
+    main()
