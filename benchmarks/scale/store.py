@@ -124,6 +124,7 @@ def s3_server(folder: Path, public: bool = False) -> Iterator[tuple[s3fs.S3FileS
         wait_for(lambda: socket.create_connection(("127.0.0.1", ports["s3"])).close() is None)
         key, secret = keys.values()
         direct = f"http://127.0.0.1:{ports['s3']}"
-        fs = s3fs.S3FileSystem(key=key, secret=secret, endpoint_url=direct, use_listings_cache=False)
+        who = {"anon": True} if public else {"key": key, "secret": secret}
+        fs = s3fs.S3FileSystem(**who, endpoint_url=direct, use_listings_cache=False)
         wait_for(lambda: fs.mkdir("bucket") is None)
         yield fs, {**os.environ, **keys, "AWS_ENDPOINT_URL": relay.url}, relay

@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -25,6 +26,7 @@ def quiet_ray_data() -> None:
     context.enable_progress_bars = False
     context.print_on_execution_start = False
     context.raise_original_map_exception = True
+    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # `max_restarts` has no other way in yet
 
 
 @contextlib.contextmanager

@@ -92,7 +92,6 @@ class OnRay(Runtime):
             num_cpus=self.layout.cpus_each / per_worker,
             num_gpus=1 / per_worker if self.gpus else 0,
             max_restarts=0,  # or its pieces would wait for a device that may never come back
-            max_task_retries=0,
         )
         with own_errors():
             for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
