@@ -11,10 +11,10 @@ from sst_ray.models import int8
 
 @functools.cache
 def eurosat_model(data: Path, scratch: Path) -> str:
-    sets = {"labeled": "{labeled-0,labeled-1}", "val": "labeled-2", "unlabeled": "labeled-0"}
+    sets = {"labeled": "labeled-0", "val": "labeled-2", "unlabeled": "labeled-1"}
     sets = {flag: data / "eurosat" / name for flag, name in sets.items()}
     schedules = {"supervised": {"steps": 120, "batch": 32}, "rounds": [{"pretrain": {"steps": 1}, "finetune": None}]}
-    summary = sst_ray.train(**sets, **schedules, read={"class_level": 2}, out=scratch / "eurosat", inline=True)
+    summary = sst_ray.train(**sets, **schedules, out=scratch / "eurosat", inline=True)
     return summary["model"]
 
 
