@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,18 @@ class Outputs(NamedTuple):
     scores: np.ndarray  # (images, classes), each row summing to 1
     embeddings: np.ndarray
 
+    def leads(self) -> np.ndarray:
+        """How far each image's best score is ahead of the next."""
+        second, best = np.partition(self.scores, -2, axis=1)[:, -2:].T
+        return np.asarray(best - second)
+
+
+class Shortcut(NamedTuple):
+    """A quicker and rougher way to embed. Images that it leaves with less than `least_lead` are done again exactly."""
+
+    embed: Embed
+    least_lead: float = 0
+
 
 class Engine:
     def __init__(self, model: Classifier, precision: devices.Precision = "auto") -> None:
@@ -25,6 +38,7 @@ class Engine:
         self.model = model.eval().to(self.device)
         self.dtype = devices.compute_dtype(self.device, precision)
         self.embed: Embed = self._half_embed()
+        self.shortcut: Shortcut | None = None
         size = model.description.size
         # One stream per core, each with a batch that stays in cache, beats one batch spread over all cores.
         self._threads = torch.get_num_threads() if self.device.type == "cpu" else 1
@@ -33,30 +47,38 @@ class Engine:
         self._streams = ThreadPoolExecutor(self._threads, initializer=devices.core_claimer(self._threads))
 
     def __call__(self, pixels: np.ndarray) -> Outputs:
+        if self.shortcut is None:
+            return self.outputs(pixels, self.embed)
+        outputs = self.outputs(pixels, self.shortcut.embed)
+        if self.shortcut.least_lead and (unsure := outputs.leads() < self.shortcut.least_lead).any():
+            outputs.scores[unsure], outputs.embeddings[unsure] = self.outputs(pixels[unsure], self.embed)
+        return outputs
+
+    def outputs(self, pixels: np.ndarray, embed: Embed) -> Outputs:
         while True:
             try:
-                return self._in_batches(pixels)
+                return self._in_batches(pixels, partial(self._run, embed))
             except torch.OutOfMemoryError:
                 if self._batch == 1:
                     raise
                 self._batch = max(1, min(self._batch, len(pixels)) // 2)
 
-    def _in_batches(self, pixels: np.ndarray) -> Outputs:
+    def _in_batches(self, pixels: np.ndarray, run: Callable[[np.ndarray], tuple[torch.Tensor, ...]]) -> Outputs:
         count = -(-len(pixels) // self._batch)
         if self._threads > 1 and len(pixels) >= 2 * self._threads:
             torch.set_num_threads(1)
             try:
                 batches = np.array_split(pixels, count + -count % self._threads)
-                parts = list(self._streams.map(self._run, batches))
+                parts = list(self._streams.map(run, batches))
             finally:
                 torch.set_num_threads(self._threads)
         else:
-            parts = [self._run(batch) for batch in np.array_split(pixels, count)]
+            parts = [run(batch) for batch in np.array_split(pixels, count)]
         return Outputs(*(torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True)))
 
     @torch.inference_mode()
-    def _run(self, pixels: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
-        embeddings = self.embed(self.model.prepare(devices.moved(pixels, self.device)))
+    def _run(self, embed: Embed, pixels: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+        embeddings = embed(self.model.prepare(devices.moved(pixels, self.device)))
         return (self.model.head(embeddings) / self.model.description.temperature).softmax(1), embeddings
 
     def _half_embed(self) -> Embed:

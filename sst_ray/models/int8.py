@@ -4,7 +4,6 @@ import logging
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,16 +11,15 @@ import torch
 import torch.nn.functional as F
 
 from sst_ray.models.classifier import Classifier
-from sst_ray.models.engine import Embed, Engine, Outputs
+from sst_ray.models.engine import Embed, Engine, Outputs, Shortcut
 
 SAMPLE_IMAGES = 320
 _CALIBRATING = 5  # one image in so many of the sample sets the scales, and the others judge the result
 _REPAYS_SECONDS = 15
 _LEAST_COSINE = 0.97
-_MOST_ACCURACY_LOST = 0.002
+_MOST_ACCURACY_LOST = 0.0015
+_SHARES_DONE_AGAIN = (0.04, 0.08, 0.12, 0.18, 0.25, 0.35)
 _CONFIDENT, _LEAST_AGREEMENT = 0.8, 0.995
-
-Faithful = Callable[[Outputs, Outputs], bool]
 
 
 def same_embeddings(own: Outputs, quantised: Outputs) -> bool:
@@ -41,29 +39,39 @@ def repays(engine: Engine, pixels: np.ndarray, images: int) -> bool:
     """Whether a job of so many images is long enough for the trial."""
     if images < 8 * SAMPLE_IMAGES:
         return False
-    return images * _timed(engine, pixels[:32])[1] > _REPAYS_SECONDS
+    return images * _timed(engine, pixels[:32], engine.embed)[1] > _REPAYS_SECONDS
 
 
-def try_int8(engine: Engine, sample: np.ndarray, is_faithful: Faithful) -> bool:
-    """Switches the engine to 8 bits if, on the sample, that is both faithful and faster."""
-    own_embed, calibrating = engine.embed, np.arange(len(sample)) % _CALIBRATING == 0
-    own, own_seconds = _timed(engine, sample[~calibrating])
+def try_int8(engine: Engine, sample: np.ndarray, for_labels: bool) -> bool:
+    """Gives the engine 8 bits as its shortcut if, on the sample, that is both faithful and faster.
+
+    For labels, the least sure images may be left to the engine's own precision, as those are the ones that change.
+    """
+    calibrating = np.arange(len(sample)) % _CALIBRATING == 0
+    own, own_seconds = _timed(engine, sample[~calibrating], engine.embed)
     try:
-        engine.embed = _quantised(engine.model, engine.model.prepare(torch.from_numpy(sample[calibrating])))
+        embed = _quantised(engine.model, engine.model.prepare(torch.from_numpy(sample[calibrating])))
     except Exception:  # ONNX lacks some of timm's operations, and each tool has its own errors for that
         return False
-    quantised, seconds = _timed(engine, sample[~calibrating])
-    if seconds > 1.1 * own_seconds or not is_faithful(own, quantised):
-        engine.embed = own_embed
-    return engine.embed is not own_embed
+    rough, seconds = _timed(engine, sample[~calibrating], embed)
+    if not for_labels:
+        if seconds < 1.1 * own_seconds and same_embeddings(own, rough):
+            engine.shortcut = Shortcut(embed)
+        return engine.shortcut is not None
+    for share in (share for share in _SHARES_DONE_AGAIN if seconds + share * own_seconds < own_seconds):
+        lead = float(np.quantile(rough.leads(), share))
+        if same_labels(own, rough._replace(scores=np.where(rough.leads()[:, None] < lead, own.scores, rough.scores))):
+            engine.shortcut = Shortcut(embed, lead)
+            return True
+    return False
 
 
-def _timed(engine: Engine, sample: np.ndarray) -> tuple[Outputs, float]:
+def _timed(engine: Engine, sample: np.ndarray, embed: Embed) -> tuple[Outputs, float]:
     """With the seconds for each image. The first call with a new shape builds kernels, so the better of two counts."""
     parts, seconds = [], []
     for part in np.array_split(sample, 2):
         start = time.perf_counter()
-        parts.append(engine(part))
+        parts.append(engine.outputs(part, embed))
         seconds.append((time.perf_counter() - start) / len(part))
     return Outputs(*map(np.concatenate, zip(*parts, strict=True))), min(seconds)
 

@@ -95,11 +95,11 @@ class Predictor:
         if self.engine.device.type != "cpu":
             return
         if outputs.embedding:  # the plan has counted on it, and a few embeddings show whether they are alike
-            sample, is_faithful = job.sample.slice(0, 20), int8.same_embeddings
+            sample = job.sample.slice(0, 20)
         elif int8.repays(self.engine, first.pixels, job.images):
-            sample, is_faithful = job.sample, int8.same_labels
+            sample = job.sample
         else:
             return
         pixels, causes = load(sample, first.pixels.shape[1])
         if len(pixels) - len(causes) >= 10:
-            int8.try_int8(self.engine, np.delete(pixels, list(causes), 0), is_faithful)
+            int8.try_int8(self.engine, np.delete(pixels, list(causes), 0), for_labels=not outputs.embedding)

@@ -11,7 +11,7 @@ import sst_ray
 from sst_ray import devices
 from sst_ray.models import int8
 from sst_ray.models.classifier import Classifier
-from sst_ray.models.engine import Engine, Outputs
+from sst_ray.models.engine import Engine, Outputs, Shortcut
 from sst_ray.models.store import load_model
 from sst_ray.training.supervised import Supervised
 
@@ -122,22 +122,33 @@ def test_labels_count_as_the_same_only_if_few_and_unsure_ones_change():
 
 
 @on_cpu
+@pytest.mark.parametrize("for_labels", [True, False])
 @pytest.mark.parametrize("faithful", [True, False])
-def test_8_bits_are_used_only_if_they_are_faithful(run, faithful):
+def test_8_bits_are_used_only_if_they_are_faithful(run, monkeypatch, faithful, for_labels):
     engine, sample = Engine(load_model(f"{run}/model")), squares(60)
     expected, embed = engine(sample), engine.embed
     engine.embed = lambda inputs: time.sleep(0.1) or embed(inputs)
-    assert int8.try_int8(engine, sample, int8.same_labels if faithful else lambda *_: False) == faithful
+    if not faithful:
+        monkeypatch.setattr(int8, "_quantised", lambda *_: lambda inputs: embed(inputs.flip(1)))
+    assert int8.try_int8(engine, sample, for_labels) == faithful
     scores = engine(sample).scores
     assert np.array_equal(scores, expected.scores) != faithful
     assert (scores.argmax(1) == expected.scores.argmax(1)).all()
+
+
+def test_images_that_a_shortcut_is_unsure_of_are_done_again(run):
+    engine, sample = Engine(load_model(f"{run}/model"), "fp32"), squares(30)
+    expected, seen = engine(sample), []
+    engine.shortcut = Shortcut(lambda inputs: seen.append(len(inputs)) or 0 * engine.embed(inputs), least_lead=0.5)
+    np.testing.assert_allclose(engine(sample).scores, expected.scores, atol=1e-3)
+    assert sum(seen) == 30
 
 
 @on_cpu
 def test_a_long_prediction_tries_8_bits_on_a_sample_of_all_its_classes(run, tmp_path, monkeypatch):
     source, tried = class_folders(tmp_path / "many", (400, 400, 400), 9), []
     monkeypatch.setattr(int8, "repays", lambda engine, pixels, images: images == 1200)
-    monkeypatch.setattr(int8, "try_int8", lambda engine, sample, _: tried.append(engine(sample).scores.argmax(1)))
+    monkeypatch.setattr(int8, "try_int8", lambda engine, sample, **_: tried.append(engine(sample).scores.argmax(1)))
     sst_ray.predict(run, source, tmp_path / "exact.csv", precision="fp32")
     assert not tried
     sst_ray.predict(run, source, tmp_path / "fast.csv")
