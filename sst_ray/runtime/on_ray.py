@@ -27,7 +27,7 @@ class OnRay(Runtime):
     def __init__(self, layout: Layout, scratch: str, actors_per_gpu: int, say: Callable[[str], None]) -> None:
         self.scratch, self.actors_per_gpu = scratch, actors_per_gpu
         self.workers, self.gpus = layout.workers, layout.gpus
-        self._recovery = Recovery(layout, say)
+        self._recovery, self._say = Recovery(layout, say), say
         self._trainer: Trainer | None = None
 
     @property
@@ -53,7 +53,10 @@ class OnRay(Runtime):
                 self.close()
             except WorkersLost as failure:
                 self.close()
-                self._recovery.after("Training", failure)
+                if failure.never_started:
+                    self._say("Waiting for the cluster to have room for the training workers.")
+                else:
+                    self._recovery.after("Training", failure)
         if self.gpus:  # labelling needs them; on CPUs, idle workers cost nothing and are slow to start again
             self.close()
 

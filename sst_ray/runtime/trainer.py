@@ -27,7 +27,12 @@ _LOOK_FOR_NODES_SECONDS = 10
 
 
 class WorkersLost(Exception):
-    pass
+    """Its argument is Train's own error."""
+
+    @property
+    def never_started(self) -> bool:
+        """Because other work holds the cluster's resources."""
+        return "StartupTimeout" in type(getattr(self.args[0], "controller_failure", None)).__name__
 
 
 class Trainer:

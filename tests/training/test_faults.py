@@ -111,6 +111,16 @@ def test_training_goes_on_without_a_lost_node_and_takes_up_a_new_one(tmp_path, c
                 cluster.add_node(num_cpus=1, wait=False)
 
 
+def test_workers_that_had_no_room_are_told_from_workers_that_died():
+    from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
+    from ray.train.v2.api.exceptions import ControllerError, WorkerGroupError
+
+    from sst_ray.runtime.trainer import WorkersLost
+
+    assert WorkersLost(ControllerError(WorkerGroupStartupTimeoutError(4))).never_started
+    assert not WorkersLost(WorkerGroupError("killed", {})).never_started
+
+
 @pytest.mark.parametrize("moment", ["labelling", "a checkpoint's write"])
 def test_a_killed_driver_resumes_to_the_very_same_model(tmp_path, moment):
     job = toy_job(tmp_path, unlabeled=[class_tars(tmp_path / "long", 700, 4)], checkpoint_every=0.001)
