@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import random
 import secrets
@@ -109,22 +110,25 @@ def s3_server(folder: Path, public: bool = False) -> Iterator[tuple[s3fs.S3FileS
     keys = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16)}
     options = ["-ip=127.0.0.1", "-s3", "-master.volumeSizeLimitMB=64", "-volume.max=100", "-master.telemetry=false"]
     options += [f"-{name}.port={port}" for name, port in ports.items()]
+    key, secret = keys.values()
+    owner = {"name": "tester", "credentials": [{"accessKey": key, "secretKey": secret}], "actions": ["Admin"]}
+    anyone = [{"name": "anonymous", "actions": ["Read", "List"]}] * public
     folder.mkdir()
+    (folder / "users.json").write_text(json.dumps({"identities": [owner, *anyone]}))
+    options += [f"-s3.config={folder}/users.json", "-s3.port.iceberg=0"]  # that port would be the same for all
     with (
         running(
             "weed",
             "server",
             f"-dir={folder}",
             *options,
-            env={"PATH": os.environ["PATH"]} | ({} if public else keys),
+            env={"PATH": os.environ["PATH"]},
             stderr=subprocess.DEVNULL,
         ),
         contextlib.closing(Relay(ports["s3"])) as relay,
     ):
         wait_for(lambda: socket.create_connection(("127.0.0.1", ports["s3"])).close() is None)
-        key, secret = keys.values()
         direct = f"http://127.0.0.1:{ports['s3']}"
-        who = {"anon": True} if public else {"key": key, "secret": secret}
-        fs = s3fs.S3FileSystem(**who, endpoint_url=direct, use_listings_cache=False)
+        fs = s3fs.S3FileSystem(key=key, secret=secret, endpoint_url=direct, use_listings_cache=False)
         wait_for(lambda: fs.mkdir("bucket") is None)
         yield fs, {**os.environ, **keys, "AWS_ENDPOINT_URL": relay.url}, relay

@@ -117,7 +117,7 @@ def test_bad_images_are_named(model, images, message):
 
 
 def test_bad_options_are_named(model, models, photos):
-    with pytest.raises(sst_ray.InputError, match="precision='half'"):
+    with pytest.raises(sst_ray.InputError, match="precision 'half'"):
         sst_ray.load(models["stem"], "half")
     with pytest.raises(sst_ray.InputError, match="top=0"):
         model.predict(photos[0], top=0)

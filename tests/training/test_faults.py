@@ -19,11 +19,13 @@ from safetensors.torch import load_file
 from toys import class_tars, settings_file, stage_folder, stages, toy_job, weights
 
 import sst_ray
+from benchmarks.scale.growth import repeated
 from benchmarks.scale.store import kill_family, running, s3_server, wait_for
+from sst_ray import storage
 from sst_ray.config.resolve import train_settings
 from sst_ray.data import contents
 from sst_ray.recipes.inputs import Sources
-from sst_ray.recipes.session import read_inputs
+from sst_ray.recipes.session import read_inputs, sole_use
 from sst_ray.reporting.progress import Display
 
 COMMAND = Path(sys.executable).parent / "sst-ray"
@@ -59,8 +61,9 @@ def labelled_keys(job, summary):
 
 @on_ray
 def test_a_killed_worker_and_a_killed_labelling_actor_are_replaced_and_sigterm_saves(tmp_path):
-    job = toy_job(tmp_path, inline=False, supervised={"steps": 80, "batch": 8}, checkpoint_every=0.2, size=160)
-    job |= {"unlabeled": [class_tars(tmp_path / "long", 1000, 4)], "pretrain": {"steps": 10**7, "batch": 8}}
+    job = toy_job(tmp_path, inline=False, supervised={"steps": 150, "batch": 8}, checkpoint_every=0.2)
+    stream = repeated(class_tars(tmp_path / "some", 500, 4), tmp_path / "long", 18_000)
+    job |= {"unlabeled": [stream], "pretrain": {"steps": 10**7, "batch": 8}}
     pieces = "stages/*/labels/000002.parquet"  # only the stream has so many
     with running(*train(tmp_path, job), stderr=subprocess.PIPE, text=True) as driver:
         wait_for(lambda: list(job["out"].glob("stages/*/checkpoint.safetensors")))
@@ -81,7 +84,7 @@ def test_a_killed_worker_and_a_killed_labelling_actor_are_replaced_and_sigterm_s
     summary = json.loads((job["out"] / "summary.json").read_text())
     assert summary["status"] == "interrupted"
     keys = labelled_keys(job, summary)
-    assert len(keys) == len(set(keys)) == 3000
+    assert len(keys) == len(set(keys)) == 18_000
     assert written == {path: path.stat().st_mtime_ns for path in written}
     saved = load_file(next(job["out"].glob("stages/*/checkpoint.safetensors")))
     assert saved["pace"][0] >= progress(job, "images") // 8
@@ -147,7 +150,7 @@ def test_a_killed_driver_resumes_to_the_very_same_model(tmp_path, moment):
 
 @on_ray
 def test_a_killed_driver_takes_its_workers_along_and_leaves_no_lock(tmp_path):
-    job = toy_job(tmp_path, inline=False, supervised={"steps": 400, "batch": 8}, checkpoint_every=0.2)
+    job = toy_job(tmp_path, inline=False, supervised={"steps": 150, "batch": 8}, checkpoint_every=0.2)
     with running(*train(tmp_path, job)) as driver:
         wait_for(lambda: list(job["out"].glob("stages/*/checkpoint.safetensors")))
         family = psutil.Process(driver.pid).children(recursive=True)
@@ -160,7 +163,7 @@ def test_a_killed_driver_takes_its_workers_along_and_leaves_no_lock(tmp_path):
 
 
 def in_s3(tmp_path, fs, **changes):
-    job = toy_job(tmp_path, feed_memory_mb=1, size=96, checkpoint_every=1, **changes)
+    job = toy_job(tmp_path, feed_memory_mb=1, checkpoint_every=1, **changes)
     fs.put(str(tmp_path / "stream"), "bucket/stream", recursive=True)
     return job | {"unlabeled": "s3://bucket/stream", "out": "s3://bucket/run"}
 
@@ -171,9 +174,6 @@ def test_a_run_rides_out_a_store_that_is_down_for_30_seconds_and_then_unreliable
     relay.trouble = 0.05
     with running(*train(tmp_path, job), env=environment) as driver:
         wait_for(lambda: b"round-1/label" in fs.cat("bucket/run/summary.json"))
-        wait_for(lambda: fs.glob("bucket/run/stages/*/progress.json"))
-        second = subprocess.run(train(tmp_path, job), env=environment, capture_output=True, text=True)
-        assert second.returncode == 2 and "Another command is working" in second.stderr
         relay.down = True
         time.sleep(30)
         assert driver.poll() is None
@@ -186,10 +186,23 @@ def test_a_run_rides_out_a_store_that_is_down_for_30_seconds_and_then_unreliable
     assert len(keys) == len(set(keys)) == 63
 
 
+def test_the_lock_in_s3_has_one_holder_at_a_time(s3, monkeypatch):
+    fs = s3[0]
+    monkeypatch.setattr(storage, "filesystem", lambda url: (fs, url.removeprefix("s3://")))
+    with sole_use("s3://bucket/run"), pytest.raises(sst_ray.InputError, match="Another command"):
+        sole_use("s3://bucket/run").__enter__()
+    with sole_use("s3://bucket/run"):
+        assert len(fs.ls("bucket/run/lock")) == 2
+
+
 def test_a_store_that_stays_down_stops_the_run_which_then_resumes(tmp_path, s3):
     fs, environment, relay = s3
     job = in_s3(tmp_path, fs)
-    impatient = "import sys, sst_ray.cli, sst_ray.retries as r; r.PATIENCE_SECONDS = 2; sys.exit(sst_ray.cli.main())"
+    impatient = """if True:
+        import sys
+        from sst_ray import cli, locks, retries
+        retries.PATIENCE_SECONDS, locks._EXPIRY_SECONDS = 2, 1
+        sys.exit(cli.main())"""
     command = sys.executable, "-c", impatient, *train(tmp_path, job)[1:]
     with running(*command, env=environment | {"AWS_MAX_ATTEMPTS": "1"}, stderr=subprocess.PIPE, text=True) as driver:
         assert any(line.startswith("baseline/evaluate") for line in driver.stderr)
