@@ -61,6 +61,8 @@ class _Lease:
         state = number, storage.read_bytes(f"{self._url}/{number}") if number else _FREE
         if self._seen is None or self._seen[0] != state:
             self._alive, self._seen = self._seen is not None, (state, time.monotonic())
+        if state[1] != _FREE and self._writes_are_slow():  # then the holder's silence says nothing
+            self._seen = state, time.monotonic()
         if state[1] != _FREE and time.monotonic() - self._seen[1] < _EXPIRY_SECONDS:
             return False if self._alive else None
         fs, path = storage.filesystem(f"{self._url}/{number + 1}")
@@ -76,6 +78,11 @@ class _Lease:
         self._released.set()
         if self._beating:
             self._beating.join(_BEAT_SECONDS)
+
+    def _writes_are_slow(self) -> bool:
+        start = time.monotonic()
+        storage.write_bytes(f"{self._url}/0", uuid.uuid4().bytes)  # no lease has this number
+        return time.monotonic() - start > _BEAT_SECONDS
 
     def _beat(self, url: str) -> None:
         ended = False

@@ -10,6 +10,7 @@ import pytest
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"  # torch's threads spin while they wait, which is slow on a shared core
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # the same for Ray's workers, which set their own number of threads
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 

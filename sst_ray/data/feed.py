@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -57,8 +58,8 @@ class Feed:
         self._reused = reused
         self._copy: DecodedCopy | None = None
 
-    def batches(self, first_step: int, share: slice) -> Generator[Batch]:
-        """This worker's share of each step's batch."""
+    def batches(self, first_step: int, share: slice, likely_end: int = sys.maxsize) -> Generator[Batch]:
+        """This worker's share of each step's batch. From the step `likely_end` on, it reads only one ahead."""
         if len(self.rows) <= self.capacity:
             held = self._hold(np.arange(len(self.rows)))
             yield from (held.batch(self.step_rows(step)[share]) for step in itertools.count(first_step))
@@ -78,7 +79,8 @@ class Feed:
             coming = loader.submit(window, step, steps)
             while True:
                 wanted, held = coming.result()
-                step, steps = step + steps, min(2 * steps, full)
+                step += steps
+                steps = min(2 * steps, full, max(1, likely_end - step))
                 coming = loader.submit(window, step, steps)
                 yield from map(held.batch, wanted)
         finally:

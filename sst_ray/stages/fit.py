@@ -150,7 +150,7 @@ class Fit(WorkerStage):
         with contextlib.ExitStack() as streams:
 
             def batches_from(step: int) -> Iterator[list[Batch]]:
-                each = [feed.batches(step, distributed.share(feed.batch)) for feed in feeds]
+                each = [feed.batches(step, distributed.share(feed.batch), steps) for feed in feeds]
                 return map(list, zip(*(streams.enter_context(contextlib.closing(s)) for s in each), strict=True))
 
             try:

@@ -192,7 +192,7 @@ def test_the_lock_in_s3_has_one_holder_at_a_time(s3, monkeypatch):
     with sole_use("s3://bucket/run"), pytest.raises(sst_ray.InputError, match="Another command"):
         sole_use("s3://bucket/run").__enter__()
     with sole_use("s3://bucket/run"):
-        assert len(fs.ls("bucket/run/lock")) == 2
+        assert fs.exists("bucket/run/lock/2")
 
 
 def test_a_store_that_stays_down_stops_the_run_which_then_resumes(tmp_path, s3):

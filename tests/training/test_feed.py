@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from toys import COLOURS, class_tars, picture
 
+from benchmarks.scale.store import wait_for
 from sst_ray.config.schedule import Augment
 from sst_ray.config.train import Round
 from sst_ray.data.feed import Feed
@@ -130,3 +131,16 @@ def test_later_epochs_of_a_streamed_set_come_from_the_disk_copy(tmp_path, monkey
     assert len(decoded) == 97
     batches.close()
     assert not copy.exists()
+
+
+def test_one_epoch_reads_each_image_once_and_one_batch_more(tmp_path):
+    rows, read = list_source(str(class_tars(tmp_path / "stream", 80, 0))).rows, []
+
+    def counting(pieces, frame):
+        read.extend(map(len, pieces))
+        return load_in_threads(pieces, frame)
+
+    batches = Feed(rows, 16, 8, 0, 200 * 768, counting).batches(0, slice(None), likely_end=30)
+    assert len({row for batch in itertools.islice(batches, 30) for row in batch.rows}) == 240
+    wait_for(lambda: sum(read) > 240, 5)
+    assert sum(read) == 248
