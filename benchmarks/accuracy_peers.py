@@ -67,5 +67,6 @@ def linear_probe(pixels, labels, test_pixels):
     """Logistic regression on the class token of DINOv2-small at 224 px, its penalty chosen by cross-validation."""
     devices.keep_freed_memory()
     model = timm.create_model("vit_small_patch14_dinov2.lvd142m", True, img_size=224)
-    search = GridSearchCV(LogisticRegression(max_iter=500), {"C": [0.003, 0.01, 0.1, 1]})
+    folds = int(np.clip(np.bincount(labels).min(), 2, 5))
+    search = GridSearchCV(LogisticRegression(max_iter=500), {"C": [0.003, 0.01, 0.1, 1]}, cv=folds)
     return search.fit(outputs(model, pixels, 224), labels).predict(outputs(model, test_pixels, 224))

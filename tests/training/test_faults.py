@@ -149,6 +149,7 @@ def test_a_killed_driver_resumes_to_the_very_same_model(tmp_path, moment):
 
 
 @on_ray
+@pytest.mark.long
 def test_a_killed_driver_takes_its_workers_along_and_leaves_no_lock(tmp_path):
     job = toy_job(tmp_path, inline=False, supervised={"steps": 150, "batch": 8}, checkpoint_every=0.2)
     with running(*train(tmp_path, job)) as driver:

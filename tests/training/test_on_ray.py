@@ -49,6 +49,7 @@ def test_two_workers_on_two_nodes_equal_one_and_see_every_image_once(tmp_path, c
     assert result.stdout.splitlines()[-1] == f"Model: {job['out']}/model"
 
 
+@pytest.mark.long
 def test_a_pixel_task_on_two_workers_and_its_prediction_on_ray(tmp_path):
     job = pixel_job(tmp_path, "segment", inline=False, workers=2)
     job |= {name: {"steps": 16, "batch": 4, "lr": 0.01} for name in ("supervised", "pretrain")}
