@@ -54,8 +54,9 @@ def open_stream(
 
     segments, current = [], shuffled(listing.rows, seed)
     for number, url in enumerate(frozen):
-        if storage.read_json(f"{folder}/{number}.json") == fingerprint(current):  # nothing has changed
-            segments.append(Segment(source, number, current, f"{folder}/{number}"))
+        unchanged = Segment(source, number, current, f"{folder}/{number}")
+        if storage.read_json(f"{unchanged.url}.json") == unchanged.fingerprint:
+            segments.append(unchanged)
             current = make_rows([])
             continue
         before = large.read(url, ["key"])
