@@ -40,12 +40,22 @@ TASKS = {
     "cifar100": Task("cifar100/train.parquet", "cifar100/train.parquet", "cifar100/test.parquet", shots=10),
     "omniglot": Task("omniglot/labeled", "omniglot/unlabeled", "omniglot/test", flip=False),
 }
+
+
+def _from_pretrained(preset, lr):
+    """The preset at its best on a short budget: the peer's weights and batch, and a tenth of its rate from scratch."""
+    changes = [f"{stage}.{change}" for stage in ("supervised", "pretrain") for change in ("batch=64", f"lr={lr}")]
+    return ["--preset", preset, "--model", "resnet18", "--init", "pretrained", *(f"--set={each}" for each in changes)]
+
+
 PRESETS = {
     "auto": [],
     "auto-resnet18": ["--model", "resnet18"],
     "auto-scratch": ["--init", "scratch"],
     "paper": ["--preset", "paper", "--model", "resnet18"],
     "fixmatch": ["--preset", "fixmatch"],
+    "paper-pretrained": _from_pretrained("paper", 0.01),
+    "fixmatch-pretrained": _from_pretrained("fixmatch", 0.003),
 }
 PEERS = ("fine-tune", "fine-tune-scratch", "probe")
 

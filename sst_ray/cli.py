@@ -17,6 +17,7 @@ _SKIPPED_SHOWN = 10
 
 
 def entry() -> None:
+    gc.set_threshold(100_000)  # importing torch makes a million objects, and they would be searched again and again
     status = main()
     gc.freeze()  # or the interpreter spends seconds collecting torch's objects on its way out
     sys.exit(status)

@@ -9,8 +9,16 @@ class RunError(Exception):
     """A run that cannot go on, for a reason that the message gives in full. Exit status 1."""
 
 
-class StorageError(RunError, OSError):
-    """A store that stays down, or a disk that is full."""
+class Paused(RunError):
+    """Training that was asked to stop, and has saved."""
+
+
+class StorageError(RunError):
+    """A store that stays down, or a disk that is full. It is no OSError, which would pass for a wrong path."""
+
+
+class NoFirstAnswer(StorageError, OSError):
+    """A store that has never answered, so its address may well be wrong."""
 
 
 class UnreadableImage(InputError):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import TypeVar
 
-from sst_ray.errors import StorageError
+from sst_ray.errors import NoFirstAnswer, StorageError
 
 PATIENCE_SECONDS = 120.0
 _FIRST_CONTACT_SHARE = 0.03  # of that: a store that has never answered is more likely a wrong address
@@ -27,7 +27,8 @@ def retried(request: Callable[[], _T], url: str) -> _T:
                 raise
             if time.monotonic() - start + pause > PATIENCE_SECONDS * _share.get():
                 cause = str(error) or type(error).__name__
-                raise StorageError(f"the store of {url} does not answer ({cause})") from error
+                kind = StorageError if _share.get() == 1 else NoFirstAnswer
+                raise kind(f"the store of {url} does not answer ({cause})") from error
         time.sleep(pause * random.uniform(0.5, 1))  # or all workers would come back at once
         pause = min(2 * pause, _LONGEST_PAUSE)
 

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 import xxhash
 
 from sst_ray.errors import InputError, StorageError
-from sst_ray.retries import retried
+from sst_ray.retries import briefly, retried
 
 
 def is_local(url: str) -> bool:
@@ -128,10 +128,13 @@ def remove_partial_files(folder: str) -> None:
 
 @contextlib.contextmanager
 def writing(out: str) -> Iterator[None]:
+    """Around the work that ends in `out`. A store that does not answer is refused before that work begins."""
     try:
+        with briefly(), contextlib.suppress(PermissionError):  # some places can be written but not read
+            exists(out)
         yield
     except OSError as error:
-        raise InputError(f"--out {out} cannot be written: {error}. Name a folder that you can write to.") from error
+        raise InputError(f"--out {out} cannot be written: {error}. Name a place that you can write to.") from error
 
 
 def refuse_inside(out: str, source: str) -> None:

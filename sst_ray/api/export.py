@@ -25,8 +25,6 @@ def export(model: str | os.PathLike[str], format: str, out: str | os.PathLike[st
     if os.path.isdir(target):
         raise InputError(f"--out {target} is a folder. Name a file, such as {target}/exported{ending}.")
     content = convert(load_model(folder))
-    try:
+    with storage.writing(target):
         storage.write_bytes(target, content)
-    except OSError as error:
-        raise InputError(f"--out {target} cannot be written: {error}. Name another file.") from error
     return target

@@ -12,7 +12,7 @@ from sst_ray.data.load import typical_side
 from sst_ray.data.options import DEFAULTS, ReadOptions
 from sst_ray.data.packing import Shard
 from sst_ray.data.readers.packed import read_index, shard_name
-from sst_ray.data.rows import Skipped, counts, fingerprint, split
+from sst_ray.data.rows import Skipped, fingerprint, split
 from sst_ray.data.slices import shuffled
 from sst_ray.data.source import list_source
 from sst_ray.errors import InputError
@@ -39,7 +39,7 @@ def pack(
         raise InputError(listing.doubts[0])
     typical_side(listing.rows)  # refuses a source that is mostly unreadable
     rows, shards = shuffled(listing.rows, 0), []
-    divided = counts(parts.part_of(rows))
+    divided = parts.sizes_of(rows)
     for part in divided:
         folder = out if len(divided) == 1 else f"{out}/{part}"
         pieces = split(

@@ -52,7 +52,7 @@ def predict(
     description = _with_a_head(folder)
     apply = partial(apply_model, folder, workers=workers, address=address, int8=True, precision=precision)
     options = as_in_training(description.decoding, read)
-    try:
+    with storage.writing(target):
         if description.task == "classify":
             target = _table_file(target)
             listing = noted(list_source(url, None, options))
@@ -61,8 +61,6 @@ def predict(
             listing = noted(list_photos(url, None, options, None))
             _check_map_folder(listing.rows, url, target)
             table, skipped = apply(listing.rows, Outputs(top=0, maps=target, tile=tile), [])
-    except OSError as error:
-        raise InputError(f"--out {target} cannot be written: {error}. Name another place.") from error
     return {"out": target, "images": len(table) - len(skipped), "skipped": as_dicts(listing.skipped + skipped)}
 
 

@@ -55,13 +55,11 @@ def _run(command: str, given: dict[str, Any], dry_run: bool, started: float) -> 
 def check_out(out: str, command: str, sources: Iterable[str]) -> None:
     for source in sources:
         storage.refuse_inside(out, source)
-    try:
+    with storage.writing(out):
         names = storage.names_in(out)
         present = {"model", "summary.json", "config.yaml", "report.html"}.intersection(names)
         if present and not {"streams", "index", "trials"}.intersection(names):
             raise InputError(f"--out {out} is not a run, and its {min(present)} would be replaced. Name a new folder.")
         earlier = (storage.read_json(f"{out}/summary.json") or {}).get("command", command)
-    except OSError as error:
-        raise InputError(f"--out {out} cannot be used: {error}. Name a folder that you can write to.") from error
     if earlier != command:
         raise InputError(f"--out {out} holds a `{earlier}` run, whose model would be replaced. Name a new folder.")

@@ -3,7 +3,6 @@
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +18,7 @@ from sst_ray.data.readers import archive, packed, parquet
 from sst_ray.data.readers.member import DOCUMENT, Contents
 from sst_ray.data.rows import SCHEMA, File, Skipped, make_rows
 from sst_ray.data.unpack import Place
+from sst_ray.threads import map_ahead
 
 _INDEX_FORMAT = 3
 _FEW_SHARDS = 256  # up to this many, each has an index of its own
@@ -60,12 +60,10 @@ def find_contents(source: str, files: list[File], cache: str | None, options: Re
 
     def tables() -> Iterator[pa.Table]:
         is_local = all(storage.is_local(url) for url in [cache or "", *(file.url for file in shards)])
-        with ThreadPoolExecutor(1 if is_local else _THREADS) as pool:
-            for first in range(0, len(groups), _THREADS):
-                for found in pool.map(Group.contents, groups[first : first + _THREADS]):
-                    contents.extend(found)
-                    yield from contents.tables
-                    contents.tables.clear()
+        for found in map_ahead(Group.contents, groups, 1 if is_local else _THREADS):
+            contents.extend(found)
+            yield from contents.tables
+            contents.tables.clear()
         yield from large.parts(file_rows(source, loose))
 
     contents.tables = [large.gathered(tables())]

@@ -86,6 +86,16 @@ def compact(rows: pa.Table) -> pa.Table:
     return pa.Table.from_arrays(columns, schema=rows.schema)
 
 
+def numbered(arrays: Iterable[pa.DictionaryArray]) -> tuple[list[str], list[np.ndarray]]:
+    """The values of all the arrays' dictionaries, once each, and every array as places among those."""
+    numbers: dict[str, int] = {}
+    places = []
+    for array in arrays:
+        own = [numbers.setdefault(value, len(numbers)) for value in array.dictionary.to_pylist()]
+        places.append(np.array(own, np.min_scalar_type(len(numbers)))[array.indices.to_numpy()])
+    return list(numbers), places
+
+
 def read(url: str, columns: list[str] | None = None) -> pa.Table:
     return gathered(storage.read_row_groups(url, columns))
 

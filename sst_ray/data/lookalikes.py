@@ -3,6 +3,7 @@
 import numpy as np
 
 _GRID = 8
+_CACHED_VALUES = 1 << 17
 
 
 def signatures(pixels: np.ndarray) -> np.ndarray:
@@ -11,9 +12,9 @@ def signatures(pixels: np.ndarray) -> np.ndarray:
     edges = np.linspace(0, side, _GRID + 1)
     covered = np.clip(edges[:, None] - np.arange(side), 0, 1)  # cells need not end on whole pixels
     weights = (np.diff(covered, axis=0) * _GRID / side).astype(np.float32)
-    rows = weights @ pixels.reshape(len(pixels), side, -1).astype(np.float32)
-    cells = weights @ rows.reshape(-1, side, 3)
-    return cells.round().astype(np.uint8).reshape(len(pixels), -1)
+    few_at_once = np.array_split(pixels.reshape(len(pixels), side, -1), 1 + pixels.size // _CACHED_VALUES)
+    cells = [weights @ (weights @ part.astype(np.float32)).reshape(-1, side, 3) for part in few_at_once]
+    return np.concatenate(cells).round().astype(np.uint8).reshape(len(pixels), -1)
 
 
 class Lookalikes:

@@ -55,15 +55,18 @@ def part_of(rows: pa.Table) -> pa.ChunkedArray:
     return pc.fill_null(rows["part"].cast(pa.string()), OTHER)
 
 
+def sizes_of(rows: pa.Table) -> dict[str, int]:
+    others = {OTHER: rows["part"].null_count} if rows["part"].null_count else {}
+    return dict(sorted((counts(rows["part"]) | others).items()))
+
+
 def classes_in(rows: pa.Table, part: str) -> set[str]:
     return set(counts(rows["label"].filter(pc.equal(part_of(rows), part))))
 
 
 def choose(source: str, listing: Listing, role: Role | None, split: str | None) -> None:
     """Leaves in the listing the part that is asked for by name, or else the one that suits the role."""
-    sizes = counts(listing.rows["part"])
-    if others := listing.rows["part"].null_count:
-        sizes = dict(sorted({**sizes, OTHER: others}.items()))
+    sizes = sizes_of(listing.rows)
     found = ", ".join(f"{part} ({size:,} images)" for part, size in sizes.items())
     if split in ("all", "none") or (split is None and (role is None or len(sizes) == 1)):
         return

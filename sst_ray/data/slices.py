@@ -49,13 +49,8 @@ def _by_hash(rows: pa.Table) -> pa.Table:
 
 def file_numbers(rows: pa.Table) -> np.ndarray:
     """The same number for the same file, in the order in which the files first occur."""
-    numbers: dict[str, int] = {}
-    found = []
-    for part in large.parts(rows.select(["file"])):
-        files = large.compact(part)["file"].chunk(0)
-        own = [numbers.setdefault(url, len(numbers)) for url in files.dictionary.to_pylist()]
-        found.append(np.array(own, np.int32)[files.indices.to_numpy()])
-    return np.concatenate(found)
+    files = (large.compact(part)["file"].chunk(0) for part in large.parts(rows.select(["file"])))
+    return np.concatenate(large.numbered(files)[1], dtype=np.int32)
 
 
 def storage_order(rows: pa.Table) -> np.ndarray:

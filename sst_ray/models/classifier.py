@@ -28,7 +28,8 @@ class Classifier(Network):
         """Square images with values from 0 to 255 to the network's input."""
         images = (images - self.mean) / self.std
         if images.shape[-1] != self.description.size:
-            images = F.interpolate(images, self.description.size, mode="bicubic")
+            # Bicubic takes twice as long with channels last.
+            images = F.interpolate(images.contiguous(), self.description.size, mode="bicubic")
         return images.contiguous(memory_format=torch.channels_last)
 
     def embed(self, inputs: torch.Tensor) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """A backbone in 8 bits, through ONNX Runtime: about twice as fast on recent CPUs, and trusted only after a trial."""
 
+import copy
 import logging
 import tempfile
 import time
@@ -16,6 +17,7 @@ from sst_ray.models.engine import Embed, Engine, Outputs, Shortcut
 SAMPLE_IMAGES = 320
 _CALIBRATING = 5  # one image in so many of the sample sets the scales, and the others judge the result
 _REPAYS_SECONDS = 15
+_LEVELS = 127
 _LEAST_COSINE = 0.97
 _MOST_ACCURACY_LOST = 0.0015
 _SHARES_DONE_AGAIN = (0.04, 0.08, 0.12, 0.18, 0.25, 0.35)
@@ -97,6 +99,15 @@ def _as_input(inputs: torch.Tensor) -> dict[str, np.ndarray]:
     return {"inputs": inputs.permute(0, 2, 3, 1).contiguous().numpy()}
 
 
+def rounded_kernels(weight: torch.Tensor) -> torch.Tensor:
+    """To 8 bits, keeping each kernel's sum, as neighbouring inputs are alike (SQuant, Guo et al. 2022)."""
+    step = weight.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-20) / _LEVELS
+    exact = (weight / step).flatten(2)
+    fractions = exact - exact.floor()
+    raised = fractions.argsort(descending=True).argsort() < fractions.sum(2, keepdim=True).round()
+    return (exact.floor() + raised).clamp(-_LEVELS, _LEVELS).reshape(weight.shape) * step
+
+
 def _quantised(model: Classifier, calibration: torch.Tensor) -> Embed:
     """Convolutions get fixed scales. A transformer's values vary too much for those, and are scaled as they come."""
     import onnxruntime
@@ -104,6 +115,10 @@ def _quantised(model: Classifier, calibration: torch.Tensor) -> Embed:
 
     weights = [parameter for parameter in model.backbone.parameters() if parameter.ndim > 1]
     is_convolutional = 2 * sum(part.numel() for part in weights if part.ndim == 4) > sum(map(torch.numel, weights))
+    if is_convolutional:
+        model = copy.deepcopy(model)
+        for kernels in (parameter for parameter in model.backbone.parameters() if parameter.ndim == 4):
+            kernels.data = rounded_kernels(kernels.data)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # the engine runs one stream per core
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):

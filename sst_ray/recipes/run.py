@@ -16,7 +16,7 @@ import pyarrow as pa
 from sst_ray import storage
 from sst_ray.config.run import RunSettings
 from sst_ray.config.schedule import Schedule
-from sst_ray.errors import InputError
+from sst_ray.errors import InputError, StorageError
 from sst_ray.models.description import Description
 from sst_ray.models.origins import Origin
 from sst_ray.models.store import DESCRIPTION, copy_model, load_description, model_folder, save_model
@@ -244,7 +244,7 @@ class BaseRun(ABC):
         def watch() -> None:
             written = time.time()
             while not stop.wait(1):
-                with contextlib.suppress(OSError):  # the stage itself reports a store that stays down
+                with contextlib.suppress(OSError, StorageError):  # the stage itself reports a store that stays down
                     look()
                     if time.time() - written > 10:  # so that a killed command's time is still counted
                         self.summary.write()

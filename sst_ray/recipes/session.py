@@ -63,8 +63,6 @@ def carry_out(settings: RunSettings, started: float, company: Company | None = N
     display, sources = Display(company.quiet), Sources(settings, settings.index or f"{company.home}/index")
     with contextlib.ExitStack() as held:
         with storage.writing(out):
-            with briefly():
-                storage.exists(out)
             inputs = read_inputs(settings, sources, display)
             held.enter_context(sole_use(out))
             for segment in inputs.stream:

@@ -1,8 +1,7 @@
 """Runs stages in this process."""
 
-from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 
 import pyarrow as pa
 
@@ -11,17 +10,12 @@ from sst_ray.data.load import Frame, Loaded, load
 from sst_ray.runtime.base import Piece, Runtime, T
 from sst_ray.stages.predictor import Predictor
 from sst_ray.stages.stage import WorkerStage
+from sst_ray.threads import map_ahead
 
 
 def load_in_threads(pieces: list[pa.Table], frame: Frame) -> Iterator[Loaded]:
     threads = 8 if devices.best_device().type != "cpu" else 1  # on a CPU, the model needs the cores
-    with ThreadPoolExecutor(threads) as pool:
-        ahead: deque[Future[Loaded]] = deque()
-        for piece in pieces:
-            ahead.append(pool.submit(load, piece, frame))
-            if len(ahead) > threads:
-                yield ahead.popleft().result()
-        yield from (future.result() for future in ahead)
+    return map_ahead(partial(load, frame=frame), pieces, threads)
 
 
 def work_in_process(stages: Sequence[WorkerStage]) -> None:

@@ -18,15 +18,15 @@ class Layout:
 
     def on(self, nodes: Nodes) -> "Layout | None":
         """As much of this layout as the nodes allow, on the same kind of device."""
-        cores = _cores(nodes)
-        most = _gpus(nodes) if self.gpus else sum(cores) if self.asked else len(cores)
+        cores = cores_of(nodes)
+        most = gpus_of(nodes) if self.gpus else sum(cores) if self.asked else len(cores)
         usable: Nodes = nodes if self.gpus else [{"CPU": count} for count in cores]
         return plan_layout(usable, min(most, self.workers), self.local) if most else None
 
 
 def plan_layout(nodes: Nodes, workers: int | None, local: bool) -> Layout:
     """Refuses a request that the nodes can never meet."""
-    gpus, cores, asked = _gpus(nodes), _cores(nodes), workers is not None
+    gpus, cores, asked = gpus_of(nodes), cores_of(nodes), workers is not None
     if gpus:
         if (workers or gpus) > gpus:
             raise InputError(f"--workers {workers} needs {workers} GPUs, but the cluster has {gpus}. Ask for fewer.")
@@ -34,13 +34,19 @@ def plan_layout(nodes: Nodes, workers: int | None, local: bool) -> Layout:
     workers = workers or max(1, len(cores))
     if workers > sum(cores):
         raise InputError(f"--workers {workers} needs {workers} CPUs, but the cluster has {sum(cores)}. Ask for fewer.")
-    threads = max(count for count in range(1, max(cores) + 1) if sum(node // count for node in cores) >= workers)
+    threads = most_threads(cores, workers)
     return Layout(workers, False, threads / 4 if threads < 4 else threads // 4, threads, local, asked)
 
 
-def _gpus(nodes: Nodes) -> int:
+def most_threads(cores: list[int], processes: int) -> int:
+    """That each of so many processes can have, on nodes with these cores. 0 if there are too few."""
+    fitting = (count for count in range(1, max(cores) + 1) if sum(node // count for node in cores) >= processes)
+    return max(fitting, default=0)
+
+
+def gpus_of(nodes: Nodes) -> int:
     return int(sum(node.get("GPU", 0) for node in nodes))
 
 
-def _cores(nodes: Nodes) -> list[int]:
+def cores_of(nodes: Nodes) -> list[int]:
     return [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]

@@ -13,7 +13,7 @@ from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchTrainer
 
 from sst_ray import storage
-from sst_ray.errors import RunError, StorageError
+from sst_ray.errors import Paused, StorageError
 from sst_ray.retries import briefly
 from sst_ray.runtime.cluster import storage_for_ray
 from sst_ray.runtime.layout import Layout
@@ -82,7 +82,7 @@ class Trainer:
             for stage in asked:
                 stage.ask_to_go_on()
         refusal = ray.get(answer)
-        if refusal and not (asked and type(refusal) is RunError):
+        if refusal and not (asked and isinstance(refusal, Paused)):
             raise refusal
         return refusal is None
 

@@ -158,7 +158,7 @@ class Fit(WorkerStage):
             except StorageError:
                 raise
             except RunError as error:
-                raise RunError(f"{self.name} stopped: {error}.") from error
+                raise type(error)(f"{self.name} stopped: {error}.") from error
 
         skipped = set().union(*distributed.gather(set().union(*(feed.skipped for feed in feeds))))
         if distributed.rank() == 0:

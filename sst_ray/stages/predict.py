@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -21,6 +20,7 @@ from sst_ray.errors import InputError
 from sst_ray.models.store import load_description, model_folder
 from sst_ray.stages.predictor import Job, Outputs, Predictor
 from sst_ray.stages.stage import WorkerStage
+from sst_ray.threads import map_ahead
 
 _PIECE_PIXELS = 1 << 22
 _STRATA = 8
@@ -48,9 +48,7 @@ def readable(table: pa.Table) -> tuple[pa.Table, list[Skipped]]:
 
 
 def _tables(urls: list[str], columns: list[str] | None) -> Iterator[pa.Table]:
-    with ThreadPoolExecutor(_READ_AT_ONCE) as pool:
-        for first in range(0, len(urls), _READ_AT_ONCE):
-            yield from pool.map(partial(storage.read_table, columns=columns), urls[first : first + _READ_AT_ONCE])
+    return map_ahead(partial(storage.read_table, columns=columns), urls, _READ_AT_ONCE)
 
 
 @dataclass(kw_only=True)

@@ -13,6 +13,7 @@ from ray.tune.search import ConcurrencyLimiter, Searcher
 
 from sst_ray import storage
 from sst_ray.runtime.cluster import living_nodes, storage_for_ray
+from sst_ray.runtime.layout import cores_of, gpus_of, most_threads
 
 _MOST_THREADS = 4  # that a trial gets while others wait for cores; more of them are less efficient
 
@@ -37,18 +38,14 @@ class Slots:
 def plan_slots(workers: int, trials: int) -> Slots:
     """A trial with one worker runs in its Tune actor. One with more starts a TorchTrainer from there."""
     nodes = [node["Resources"] for node in living_nodes()]
-    gpus, cores = int(sum(node.get("GPU", 0) for node in nodes)), [int(node.get("CPU", 0)) for node in nodes]
+    gpus, cores = gpus_of(nodes), cores_of(nodes)
     if workers > 1:
         return Slots(min(trials, max(1, gpus // workers)), 1, {"CPU": 0.01}, gpus or workers)
     if gpus:
         threads = max(1, min(int(node["CPU"] // node["GPU"]) for node in nodes if node.get("GPU")))
         return Slots(min(trials, gpus), threads, {"CPU": threads, "GPU": 1}, gpus)
     least = 1 if max(cores) <= _MOST_THREADS else _MOST_THREADS
-    threads = max(
-        count
-        for count in range(least, max(cores) + 1)
-        if count == least or sum(node // count for node in cores) >= trials
-    )
+    threads = max(least, most_threads(cores, trials))
     count = min(trials, sum(node // threads for node in cores))
     return Slots(count, threads, {"CPU": threads}, count)
 

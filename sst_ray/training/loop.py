@@ -15,7 +15,7 @@ from torch import nn
 from sst_ray import devices, distributed, storage
 from sst_ray.config.schedule import Schedule
 from sst_ray.data.feed import Batch
-from sst_ray.errors import RunError
+from sst_ray.errors import Paused, RunError
 from sst_ray.training import checkpoint
 from sst_ray.training.interrupts import deferred_interrupts
 from sst_ray.training.objective import Objective
@@ -110,7 +110,7 @@ class Loop:
         if writing:
             writing.result()
         if stopping:
-            raise RunError("it was interrupted")
+            raise Paused("it was interrupted")
         self.objective.conclude(lambda: next_loss(self.objective, random), pace.step)
         return pace
 

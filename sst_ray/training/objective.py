@@ -15,6 +15,7 @@ from sst_ray.data.feed import Batch
 from sst_ray.models.classifier import Classifier
 from sst_ray.models.network import Network
 from sst_ray.training.augment import RANDOMS_PER_IMAGE, augment
+from sst_ray.training.small_maps import multiply_small_maps
 
 CARRIED = "carried.safetensors"
 
@@ -38,6 +39,8 @@ class Objective(nn.Module):
 
     def begin(self, device: torch.device, dtype: torch.dtype) -> None:
         self.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        if (device.type, dtype) == ("cpu", torch.bfloat16):
+            multiply_small_maps(self.model)
 
     def speed_up(self, device: torch.device) -> None:
         self.model.backbone.compile()

@@ -9,6 +9,7 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 from made_sources import build, labels, listed, noise, parquet_of, picture, tar_of, zip_of
 
+from sst_ray import storage
 from sst_ray.data.decode import read_image
 from sst_ray.data.load import load
 from sst_ray.data.source import list_source
@@ -75,6 +76,14 @@ def test_a_read_that_times_out_is_tried_again(store, name):
         load(rows, 8)
     store.timeouts[:] = [PermissionError("expired")] * 9
     with pytest.raises(StorageError, match="expired"):
+        load(rows, 8)
+
+
+def test_a_store_that_goes_down_is_not_blamed_on_the_output_folder(store, tmp_path):
+    store.pipe("/bucket/1.png", picture(1))
+    rows = listed("counted://bucket").rows
+    store.timeouts += [TimeoutError()] * 99
+    with pytest.raises(StorageError, match="counted://bucket"), storage.writing(str(tmp_path)):
         load(rows, 8)
 
 

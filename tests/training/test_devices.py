@@ -1,5 +1,6 @@
 """What depends on the device. They run on the best one that there is; `scripts/gpu` runs them where that is a GPU."""
 
+import copy
 import time
 
 import numpy as np
@@ -13,6 +14,7 @@ from sst_ray.models import int8
 from sst_ray.models.classifier import Classifier
 from sst_ray.models.engine import Engine, Outputs, Shortcut
 from sst_ray.models.store import load_model
+from sst_ray.training.small_maps import multiply_small_maps
 from sst_ray.training.supervised import Supervised
 
 DEVICE = devices.best_device()
@@ -106,6 +108,28 @@ def test_a_batch_that_is_too_large_for_the_gpu_is_lowered(tmp_path):
 def test_continual_methods_run_in_mixed_precision(tmp_path, method):
     summary = sst_ray.continual(**continual_job(tmp_path, method=method, precision="auto"))
     assert summary["final"]["metrics"]["accuracy"] > 0.6
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("shape", [(1, 1), (2, 2), (3, 2), (4, 5), (8, 8)])
+def test_small_maps_give_a_convolutions_outputs_and_gradients(shape, stride):
+    torch.manual_seed(0)
+    plain, maps = torch.nn.Conv2d(4, 6, 3, stride, 1), torch.randn(3, 4, *shape, requires_grad=True)
+    multiply_small_maps(multiplied := copy.deepcopy(plain))
+
+    def results(layer):
+        return layer(maps), torch.autograd.grad(layer(maps).square().sum(), [maps, *layer.parameters()])
+
+    assert type(multiplied) is not type(plain)
+    torch.testing.assert_close(results(multiplied), results(plain))
+
+
+def test_kernels_are_rounded_to_8_bits_with_their_sums_kept():
+    weight = torch.randn(8, 16, 3, 3, generator=torch.Generator().manual_seed(0))
+    step = weight.abs().amax((1, 2, 3), keepdim=True) / 127
+    levels, exact = int8.rounded_kernels(weight) / step, weight / step
+    assert (levels - levels.round()).abs().max() < 1e-3 and (levels - exact).abs().max() < 1
+    assert (levels - exact).sum((2, 3)).abs().max() < 0.501
 
 
 def test_labels_count_as_the_same_only_if_few_and_unsure_ones_change():

@@ -34,7 +34,7 @@ CASES = {
     "--config {root}/absent.yaml": "cannot be read",
     "--out {root}/stream/run": "inside the source",
     "--out {root}/project": "is not a run",
-    "--out {root}/project/model/notes.txt": "Name a folder that you can write to",
+    "--out {root}/project/model/notes.txt": "Name a place that you can write to",
     "--out s3://me:hunter2@bucket/run": "holds a password",
 }
 

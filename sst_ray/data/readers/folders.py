@@ -50,15 +50,14 @@ def annotate(listing: Listing, options: ReadOptions, find_parts: bool) -> list[s
 
 def _folders(rows: pa.Table) -> tuple[list[str], list[np.ndarray]]:
     """The folders that the keys are in, and for each part of the rows their places among those."""
-    numbers: dict[str, int] = {}
-    places = []
-    for part in large.parts(rows):
+
+    def rooted_folders(part: pa.Table) -> pa.DictionaryArray:
         rooted = pc.binary_join_element_wise("/", part["key"].cast(pa.string()), "")
         halves = pc.split_pattern(rooted, "/", max_splits=1, reverse=True)
-        folders = pc.dictionary_encode(pc.list_element(halves, 0).combine_chunks())
-        own = [numbers.setdefault(name[1:], len(numbers)) for name in folders.dictionary.to_pylist()]
-        places.append(np.array(own, np.min_scalar_type(len(numbers)))[folders.indices.to_numpy()])
-    return list(numbers), places
+        return pc.dictionary_encode(pc.list_element(halves, 0).combine_chunks())
+
+    names, places = large.numbered(map(rooted_folders, large.parts(rows)))
+    return [name[1:] for name in names], places
 
 
 def _filled(rows: pa.Table, column: str, by_folder: list[str | None], places: list[np.ndarray]) -> pa.Table:
