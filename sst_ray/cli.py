@@ -1,12 +1,13 @@
 """The `sst-ray` command. Each command imports what it needs, so that `--help` is quick."""
 
 import argparse
+import contextlib
 import gc
 import json
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,6 @@ _SKIPPED_SHOWN = 10
 
 
 def entry() -> None:
-    gc.set_threshold(100_000)  # importing torch makes a million objects, and they would be searched again and again
     status = main()
     gc.freeze()  # or the interpreter spends seconds collecting torch's objects on its way out
     sys.exit(status)
@@ -44,6 +44,17 @@ def main(arguments: list[str] | None = None) -> int:
     return 0
 
 
+@contextlib.contextmanager
+def _lasting_objects() -> Iterator[None]:
+    """Around imports of torch, whose many objects the collector would search again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _run(name: str, **options: Any) -> None:
     result = getattr(sst_ray, name)(**options)
     from sst_ray.reporting import standings, words
@@ -62,8 +73,9 @@ def _smoke(**options: Any) -> None:
 
 
 def _predict(set: list[str], **options: Any) -> None:
-    from sst_ray.api.predict import predict
-    from sst_ray.config.resolve import read_options
+    with _lasting_objects():
+        from sst_ray.api.predict import predict
+        from sst_ray.config.resolve import read_options
 
     result = predict(read=read_options(set), **options)
     _list_skipped(result["skipped"])
@@ -71,10 +83,11 @@ def _predict(set: list[str], **options: Any) -> None:
 
 
 def _eval(set: list[str], as_json: bool, **options: Any) -> None:
-    from sst_ray.api.predict import evaluate
-    from sst_ray.config.resolve import read_options
-    from sst_ray.reporting.words import figure
-    from sst_ray.tasks.scales import SCALES
+    with _lasting_objects():
+        from sst_ray.api.predict import evaluate
+        from sst_ray.config.resolve import read_options
+        from sst_ray.reporting.words import figure
+        from sst_ray.tasks.scales import SCALES
 
     result = evaluate(read=read_options(set), **options)
     _list_skipped(result["skipped"])

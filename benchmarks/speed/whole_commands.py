@@ -1,5 +1,6 @@
 """The wall time of whole processes, with their imports and Ray's start and end."""
 
+import compileall
 import os
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import sst_ray
 from benchmarks.speed.workloads import STOCK, Workload
 
 _SST_RAY = (sys.executable, "-m", "sst_ray")
@@ -37,6 +39,7 @@ def fixed_costs(data: Path, scratch: Path, repeats: int) -> dict[str, list[float
 
 def one_image(model: str, workload: Workload, scratch: Path, repeats: int) -> list[float]:
     """The seconds over importing torch and timm."""
+    compileall.compile_dir(Path(sst_ray.__file__).parent, quiet=1)  # as pip has done for torch, and would for this
     command = *_SST_RAY, "predict", model, workload.paths(1)[0], "--out", scratch / "one.csv"
     imports = sys.executable, "-c", "import os, torch, timm; os._exit(0)"
     return [seconds_of(*command) - seconds_of(*imports) for _ in range(repeats)]
