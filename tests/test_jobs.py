@@ -6,6 +6,7 @@ import shlex
 from pathlib import Path
 
 import jsonschema
+import kubernetes_validate
 import pytest
 import yaml
 
@@ -152,6 +153,16 @@ def test_kuberay_accepts_the_rayjob():
     job["spec"]["rayClusterSpec"]["workerGroupSpecs"][0]["minReplica"] = 1
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(job, schema, jsonschema.Draft4Validator)
+
+
+def test_kubernetes_accepts_the_rayjobs_pods():
+    cluster = read_yaml("jobs/rayjob.yaml")["spec"]["rayClusterSpec"]
+    for group in [cluster["headGroupSpec"], *cluster["workerGroupSpecs"]]:
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "ray"}, **group["template"]}
+        kubernetes_validate.validate(pod, "1.33", strict=True)
+        pod["spec"]["containers"][0]["resource"] = {}
+        with pytest.raises(kubernetes_validate.ValidationError):
+            kubernetes_validate.validate(pod, "1.33", strict=True)
 
 
 def test_the_rayjob_runs_a_valid_command_on_the_gpus_that_it_starts_with():

@@ -21,7 +21,7 @@ from sst_ray.runtime.start import open_runtime
 from sst_ray.stages.fit import Fit
 from sst_ray.tasks.targets import with_hard_targets
 
-_SETS = {224: ("imagenet-photos", 256, 8), 64: ("eurosat/unlabeled", 2048, 64)}  # with the slice, and the batch
+_SETS = {224: ("imagenet-photos", 1024, 8), 64: ("eurosat/unlabeled", 16_000, 64)}  # with the slice, and the batch
 _CLASSES = ["a", "b"]
 
 
@@ -32,14 +32,15 @@ def measure(data: Path, scratch: Path, share: float) -> list[list[str]]:
         mock.patch.dict(os.environ, environment),
         open_runtime(False, None, None, str(scratch)) as runtime,
     ):
-        for size, (name, images, batch) in _SETS.items():
+        for size, density in ((224, 0.5), (64, 1), (64, 0.5)):
+            name, images, batch = _SETS[size]
             images = max(24 * batch, round(share * images))
-            folder = repeated(data / name, scratch / str(size), 2 * images)
+            folder = repeated(data / name, scratch / f"{size}-{density}", round(images / density))
             for shard in folder.iterdir():
-                fs.pipe_file(f"bucket/{size}/{shard.name}", shard.read_bytes())
+                fs.pipe_file(f"bucket/{folder.name}/{shard.name}", shard.read_bytes())
             local, remote = (
                 shuffled(list_source(source).rows, 0).slice(0, images)
-                for source in (str(folder), f"s3://bucket/{size}")
+                for source in (str(folder), f"s3://bucket/{folder.name}")
             )
             relay.delay, ratios, fetched = 0.03, [], []
             for repeat in range(3):
@@ -48,7 +49,9 @@ def measure(data: Path, scratch: Path, share: float) -> list[list[str]]:
                 rates = {place: _rate(runtime, scratch, rows, size, batch, repeat) for place, rows in order}
                 ratios.append(rates["remote"] / rates["local"])
                 fetched.append(relay.bytes_sent / sum(remote["size"].to_pylist()))
-            lines.append([f"{size} px", spread(ratios, ".2f"), spread(fetched, ".2f")])
+            lines.append(
+                [f"{size} px, {density:.0%} of the shards' images", spread(ratios, ".2f"), spread(fetched, ".2f")]
+            )
     return lines
 
 

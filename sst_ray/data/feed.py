@@ -21,6 +21,7 @@ LoadPieces = Callable[[list[pa.Table], Frame], Iterable[Loaded]]  # loads pieces
 
 _PIECE_BYTES = 16 << 20
 _RUNS_PER_WINDOW = 256
+_RUN_BYTES = 64 << 10
 
 
 class Batch(NamedTuple):
@@ -95,16 +96,24 @@ class Feed:
     def _order(self, epoch: int) -> np.ndarray:
         if self._epoch is None or self._epoch[0] != epoch:
             random = np.random.default_rng([self.seed, epoch])
-            in_blocks = len(self.rows) > self.capacity and self.rows["block"].to_numpy().max() >= 0
-            self._epoch = epoch, self._by_blocks(random) if in_blocks else random.permutation(len(self.rows))
+            length = self._run_length()
+            self._epoch = epoch, self._in_runs(length, random) if length > 1 else random.permutation(len(self.rows))
         return self._epoch[1]
 
-    def _by_blocks(self, random: np.random.Generator) -> np.ndarray:
-        """Reading one row of a block costs as much as reading many, so short runs of a block share a window."""
+    def _run_length(self) -> int:
+        """One row of a block costs as much to read as many, and so does one small image of a shard."""
+        if len(self.rows) <= self.capacity:
+            return 1
+        longest = self.window // _RUNS_PER_WINDOW
+        if self.rows["block"].to_numpy().max() >= 0:
+            return longest
+        return min(longest, int(_RUN_BYTES / (1 + self.rows["size"].to_numpy().mean())))
+
+    def _in_runs(self, length: int, random: np.random.Generator) -> np.ndarray:
+        """Short runs of neighbours share a window, and are mixed inside it."""
         stored = storage_order(self.rows)
         blocks = np.stack([file_numbers(self.rows), self.rows["block"].to_numpy()])[:, stored]
-        starts = np.diff(blocks, prepend=-2).any(0) | (blocks[1] < 0)
-        length = max(1, self.window // _RUNS_PER_WINDOW)
+        starts = np.diff(blocks, prepend=-2).any(0)
         starts[random.integers(length) :: length] = True
         runs = np.cumsum(starts) - 1
         order = stored[np.argsort(random.permutation(runs[-1] + 1)[runs], kind="stable")]

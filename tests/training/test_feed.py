@@ -91,6 +91,15 @@ def test_a_stream_larger_than_memory_is_mixed_and_complete_though_stored_by_clas
     assert all((batch.pixels == everything[batch.rows]).all() for batch in batches)
 
 
+@pytest.mark.parametrize(("size", "least", "most"), [(4_000, 200, 300), (100_000, 3000, 4096)])
+def test_a_window_takes_small_images_of_a_shard_in_runs_and_large_ones_singly(size, least, most):
+    count = 50_000
+    rows = make_rows(list(map(str, range(count))), file="a.tar", offset=np.arange(count) * size, size=size)
+    source = feed(rows, 4096, memory=2 * 4096 * 16 * 16 * 3)
+    assert least < (np.diff(np.sort(source.step_rows(0))) > 1).sum() < most
+    assert len(np.unique([source.step_rows(step) for step in range(12)])) == 12 * 4096
+
+
 def test_augmentation_is_separate_for_each_image_and_turns_are_exact():
     image = torch.randint(0, 256, (1, 8, 8, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     randoms = np.random.default_rng(0).random((200, RANDOMS_PER_IMAGE))
