@@ -13,7 +13,6 @@ from unittest import mock
 import numpy as np
 import pyarrow.parquet as pq
 import torch
-import torch.nn.functional as F
 
 from benchmarks.speed.markdown import markdown
 from sst_ray.data.load import load
@@ -33,6 +32,7 @@ WITHOUT = {
     "smoothing over neighbours": {"SMOOTHING": 0.0},
     "evening out the classes": {"MOST_REBALANCE": 1.0},
     "the second pass": {"PASSES": 1},
+    "refining": {"_REFINING_MARGIN": np.inf},
     "the earlier blocks": {},
     "the filter": {},
 }
@@ -48,7 +48,7 @@ def accuracies(test: str, labeled: str, run: Path) -> list[float]:
         embeddings_of(pq.read_table(folders[f"round-1/{name}"] / "labels")) for name in ("label", "compare")
     )
     taps = json.loads((folders[f"baseline/probe-{size}px"] / "record.json").read_text())["taps_for_stream"]
-    targets = F.one_hot(torch.from_numpy(class_numbers(rows, classes))).float()
+    truth = torch.from_numpy(class_numbers(rows, classes))
     judges = list_source(test, role="test").rows
     if size not in _embedded(test):
         _embedded(test)[size] = torch.from_numpy(Engine(model)(load(judges, model.description.read_size).pixels)[1])
@@ -60,7 +60,7 @@ def accuracies(test: str, labeled: str, run: Path) -> list[float]:
         if left_out != "the filter" and (judge := relatedness(space(like), points)):
             points = points[judge(points)[:, 0] > 0]
         with mock.patch.multiple(spread, **WITHOUT[left_out]) if WITHOUT[left_out] else contextlib.nullcontext():
-            head, _ = spread.Spreader(space(given), points).fit(targets)
+            head, *_ = spread.Spreader(space(given), points).checked(truth, len(classes))
         return float(np.mean(head(space(_embedded(test)[size])).argmax(1).numpy() == class_numbers(judges, classes)))
 
     return list(map(accuracy, WITHOUT))

@@ -9,14 +9,17 @@ import warnings
 import torch
 import torch.nn.functional as F
 
-from sst_ray.teaching.linear import Head, discriminant, fit_labels, sharpness
-from sst_ray.teaching.probe import CONFIDENCE
+from sst_ray.tasks.scored import Scored
+from sst_ray.teaching.linear import Head, discriminant, fit_labels, folds, sharpness
+from sst_ray.teaching.probe import CONFIDENCE, FOLDS
 
 NEIGHBOURS = 10
 PASSES = 2
 SMOOTHING = 0.85  # the share of an image's scores that comes from its neighbours
 MOST_REBALANCE = 8.0  # no class is boosted further, so that a stream whose classes are uneven stays so
 _LABEL_WEIGHT = 10.0  # a true label counts as this many guesses
+_REFINING_STEPS = 10  # more would learn the guesses' mistakes
+_REFINING_MARGIN = 1  # standard errors
 
 
 class Spreader:
@@ -42,11 +45,45 @@ class Spreader:
             soft = balanced(scores[len(targets) :] ** 3)
             sums = soft.T @ self.stream + _LABEL_WEIGHT * given.T @ points
             head = discriminant(sums, soft.sum(0) + _LABEL_WEIGHT * given.sum(0), scatter, 0.05)
-        return head.scaled(sharpness(head(self.stream), CONFIDENCE)), soft
+        return self._on_common_scale(head), soft
+
+    def refined(self, targets: torch.Tensor, head: Head, soft: torch.Tensor) -> Head:
+        """`fit`'s head after a few steps of logistic regression. That helps where classes overlap, and can harm."""
+        points = torch.cat([self.labelled, self.stream])
+        wanted = torch.cat([_LABEL_WEIGHT * targets, (soft + head(self.stream).softmax(1)) / 2])
+        wanted /= wanted.sum()
+        weight, bias = (part.contiguous().clone().requires_grad_() for part in (head.weight, head.bias))
+        optimizer = torch.optim.LBFGS([weight, bias], max_iter=_REFINING_STEPS, line_search_fn="strong_wolfe")
+
+        def loss() -> torch.Tensor:
+            optimizer.zero_grad()
+            value = -(wanted * Head(weight, bias)(points).log_softmax(1)).sum()
+            value.backward()
+            return value
+
+        optimizer.step(loss)
+        return self._on_common_scale(Head(weight.detach(), bias.detach()))
+
+    def checked(self, truth: torch.Tensor, classes: int) -> tuple[Head, torch.Tensor, Scored]:
+        """The plain or the refined head, whichever cross-validates better, the soft labels, and that validation."""
+        targets = F.one_hot(truth, classes).float()
+        held_out = torch.empty(2, *targets.shape)
+        for held in folds(truth, FOLDS):
+            known = targets * ~held[:, None]
+            head, soft = self.fit(known)
+            for scores, each in zip(held_out, (head, self.refined(known, head, soft)), strict=True):
+                scores[held] = each(self.labelled[held]).softmax(1)
+        plain, refined = (Scored(scores.numpy(), truth.numpy()) for scores in held_out)
+        head, soft = self.fit(targets)
+        if refined.beats(plain, _REFINING_MARGIN):
+            return self.refined(targets, head, soft), soft, refined
+        return head, soft, plain
 
     def imitation(self, soft: torch.Tensor) -> Head:
         """A head that learns from the soft labels alone, as a student does."""
-        head = discriminant(soft.T @ self.stream, soft.sum(0), self.scatter, 0.05)
+        return self._on_common_scale(discriminant(soft.T @ self.stream, soft.sum(0), self.scatter, 0.05))
+
+    def _on_common_scale(self, head: Head) -> Head:
         return head.scaled(sharpness(head(self.stream), CONFIDENCE))
 
 

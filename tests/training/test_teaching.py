@@ -52,6 +52,23 @@ def test_the_stream_improves_on_the_labels_alone(labels, stream, noise):
     torch.testing.assert_close(soft.sum(1), torch.ones(len(soft)))
 
 
+@pytest.mark.parametrize("spoilt", ["fit", "refined"])
+def test_cross_validation_keeps_the_better_of_the_plain_and_the_refined_head(monkeypatch, spoilt):
+    draw = clusters(6, noise=1.5)
+    (points, truth), (unlabelled, _), test = draw([15] * 6), draw([200] * 6), draw([200] * 6)
+    original, spoilt_accuracies = getattr(Spreader, spoilt), []
+
+    def with_a_noisy_head(*given):
+        head, *rest = result if isinstance(result := original(*given), tuple) else [result]
+        noisy = Head(head.weight + 2 * head.weight.std() * torch.randn_like(head.weight), head.bias)
+        spoilt_accuracies.append(accuracy(noisy, *test))
+        return (noisy, *rest) if rest else noisy
+
+    monkeypatch.setattr(Spreader, spoilt, with_a_noisy_head)
+    head, _, held_out = Spreader(points, unlabelled).checked(truth, 6)
+    assert min(accuracy(head, *test), held_out.value) > max(spoilt_accuracies) + 0.05
+
+
 def test_one_label_a_class_gives_a_working_head():
     draw = clusters(5, noise=0.5)
     probe = fit_probes(*draw([1] * 5), 5, taps=0)[0]

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import pyarrow as pa
 import torch
-import torch.nn.functional as F
 
 from sst_ray import storage
 from sst_ray.data.rows import SCHEMA, fingerprint
@@ -19,8 +18,8 @@ from sst_ray.stages.stage import Record
 from sst_ray.tasks.metrics import best_temperature
 from sst_ray.tasks.scored import Scored
 from sst_ray.tasks.targets import with_scores
-from sst_ray.teaching.linear import Head, Space, folds
-from sst_ray.teaching.probe import FOLDS, tap_choices
+from sst_ray.teaching.linear import Head, Space
+from sst_ray.teaching.probe import tap_choices
 from sst_ray.teaching.relatedness import relatedness
 from sst_ray.teaching.review import worth_labelling
 from sst_ray.teaching.spread import Spreader
@@ -45,7 +44,7 @@ class Refit:
 
 def refit_seconds(images: int, classes: int) -> float:
     """A rough upper figure, for planning."""
-    return 5 + min(images, _MOST_IMAGES) / 2000 * (1 + classes / 300) + images / 8000
+    return 5 + min(images, _MOST_IMAGES) / 2000 * (1 + classes / 200) + images / 8000
 
 
 def refit(name: str, probe: Probed, slices: list[Predict], like: Predict) -> Refit:
@@ -117,14 +116,9 @@ class _Refitting:
 
     def _fit(self, stream: torch.Tensor, judge: Head | None) -> _Fitted:
         trunk = self.probe.trunk
-        labelled, truth = self._space(trunk.labelled), true_classes(trunk.run)
-        targets = F.one_hot(truth, len(trunk.run.inputs.classes)).float()
-        spreader = Spreader(labelled, stream)
-        held_out = torch.empty_like(targets)
-        for held in folds(truth, FOLDS):
-            held_out[held] = spreader.fit(targets * ~held[:, None])[0](labelled[held]).softmax(1)
-        head, soft = spreader.fit(targets)
-        return _Fitted(head, spreader.imitation(soft), Scored(held_out.numpy(), truth.numpy()), judge)
+        spreader = Spreader(self._space(trunk.labelled), stream)
+        head, soft, held_out = spreader.checked(true_classes(trunk.run), len(trunk.run.inputs.classes))
+        return _Fitted(head, spreader.imitation(soft), held_out, judge)
 
     def _relabel(self, folder: str, fitted: _Fitted) -> Record:
         head = fitted.head.scaled(1 / best_temperature(fitted.held_out.scores, fitted.held_out.truth))
