@@ -19,7 +19,7 @@ _CALIBRATING = 5  # one image in so many of the sample sets the scales, and the 
 _REPAYS_SECONDS = 15
 _LEVELS = 127
 _LEAST_COSINE = 0.97
-_MOST_ACCURACY_LOST = 0.0015
+_MOST_ACCURACY_LOST = 0.0005
 _SHARES_DONE_AGAIN = (0.04, 0.08, 0.12, 0.18, 0.25, 0.35)
 _CONFIDENT, _LEAST_AGREEMENT = 0.8, 0.995
 
@@ -41,7 +41,7 @@ def repays(engine: Engine, pixels: np.ndarray, images: int) -> bool:
     """Whether a job of so many images is long enough for the trial."""
     if images < 8 * SAMPLE_IMAGES:
         return False
-    return images * _timed(engine, pixels[:32], engine.embed)[1] > _REPAYS_SECONDS
+    return images * _timed(engine, pixels[:32], engine.embed)[1] > _REPAYS_SECONDS * torch.get_num_threads()
 
 
 def try_int8(engine: Engine, sample: np.ndarray, for_labels: bool) -> bool:
@@ -69,12 +69,15 @@ def try_int8(engine: Engine, sample: np.ndarray, for_labels: bool) -> bool:
 
 
 def _timed(engine: Engine, sample: np.ndarray, embed: Embed) -> tuple[Outputs, float]:
-    """With the seconds for each image. The first call with a new shape builds kernels, so the better of two counts."""
+    """With the CPU's seconds for each image, which decoding in other processes does not disturb.
+
+    The first call with a new shape builds kernels, so the better of two counts.
+    """
     parts, seconds = [], []
     for part in np.array_split(sample, 2):
-        start = time.perf_counter()
+        start = time.process_time()
         parts.append(engine.outputs(part, embed))
-        seconds.append((time.perf_counter() - start) / len(part))
+        seconds.append((time.process_time() - start) / len(part))
     return Outputs(*map(np.concatenate, zip(*parts, strict=True))), min(seconds)
 
 

@@ -151,7 +151,14 @@ def test_labels_count_as_the_same_only_if_few_and_unsure_ones_change():
 def test_8_bits_are_used_only_if_they_are_faithful(run, monkeypatch, faithful, for_labels):
     engine, sample = Engine(load_model(f"{run}/model")), squares(60)
     expected, embed = engine(sample), engine.embed
-    engine.embed = lambda inputs: time.sleep(0.1) or embed(inputs)
+
+    def slowly(inputs):
+        end = time.thread_time() + 0.1
+        while time.thread_time() < end:
+            pass
+        return embed(inputs)
+
+    engine.embed = slowly
     if not faithful:
         monkeypatch.setattr(int8, "_quantised", lambda *_: lambda inputs: embed(inputs.flip(1)))
     assert int8.try_int8(engine, sample, for_labels) == faithful
