@@ -21,7 +21,7 @@ from sst_ray.runtime.start import open_runtime
 from sst_ray.stages.fit import Fit
 from sst_ray.tasks.targets import with_hard_targets
 
-_SETS = {224: ("imagenet-photos", 1024, 8), 64: ("eurosat/unlabeled", 16_000, 64)}  # with the slice, and the batch
+_SETS = {224: ("imagenet-photos", 512, 8), 64: ("eurosat/unlabeled", 8000, 64)}  # with the slice, and the batch
 _CLASSES = ["a", "b"]
 
 
@@ -67,7 +67,7 @@ def _rate(runtime: Runtime, scratch: Path, rows: pa.Table, size: int, batch: int
         tables=[with_hard_targets(labelled, _CLASSES)],
         schedule=Schedule(epochs=1, batch=batch),
         seed=seed,
-        memory=len(rows) // 2 * 3 * size**2,  # so that the images are fetched while it trains
+        memory=len(rows) * 3 * size**2 - 1,  # so that the images are fetched while it trains
     )
     fit.hand_over()
     runtime.train([fit])

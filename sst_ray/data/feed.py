@@ -75,13 +75,13 @@ class Feed:
             self._copy = DecodedCopy.if_it_fits(name, len(self.rows), self.shape)
         loader = ThreadPoolExecutor(1)
         try:
-            step, full = first_step, self.window // self.batch
-            steps = min(8, full)  # windows start small, so that training does not wait for a whole one
+            step = first_step
+            steps = min(8, self._steps_left_in_window(step))  # few at first, so that training need not wait
             coming = loader.submit(window, step, steps)
             while True:
                 wanted, held = coming.result()
                 step += steps
-                steps = min(2 * steps, full, max(1, likely_end - step))
+                steps = min(8 + step - first_step, self._steps_left_in_window(step), max(1, likely_end - step))
                 coming = loader.submit(window, step, steps)
                 yield from map(held.batch, wanted)
         finally:
@@ -92,6 +92,11 @@ class Feed:
     def step_rows(self, step: int) -> np.ndarray:
         epochs, spots = np.divmod(np.arange(step * self.batch, (step + 1) * self.batch), len(self.rows))
         return np.concatenate([self._order(epoch)[spots[epochs == epoch]] for epoch in np.unique(epochs)])
+
+    def _steps_left_in_window(self, step: int) -> int:
+        """A read that went across the end of a window would break up the runs of two."""
+        spot = step * self.batch % len(self.rows)
+        return -(-min(self.window - spot % self.window, len(self.rows) - spot) // self.batch)
 
     def _order(self, epoch: int) -> np.ndarray:
         if self._epoch is None or self._epoch[0] != epoch:

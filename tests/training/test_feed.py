@@ -13,7 +13,7 @@ from benchmarks.scale.store import wait_for
 from sst_ray.config.schedule import Augment
 from sst_ray.config.train import Round
 from sst_ray.data.feed import Feed
-from sst_ray.data.load import load
+from sst_ray.data.load import Loaded, load
 from sst_ray.data.rows import make_rows
 from sst_ray.data.slices import shuffled
 from sst_ray.data.source import list_source
@@ -140,6 +140,17 @@ def test_later_epochs_of_a_streamed_set_come_from_the_disk_copy(tmp_path, monkey
     assert len(decoded) == 97
     batches.close()
     assert not copy.exists()
+
+
+def test_reads_end_where_windows_and_epochs_do():
+    read = []
+
+    def counting(pieces, frame):
+        read.append(sum(map(len, pieces)))
+        return (Loaded(np.zeros((len(piece), 16, 16, 3), np.uint8), {}) for piece in pieces)
+
+    list(itertools.islice(Feed(numbered(250), 16, 2, 0, 200 * 768, counting).batches(0, slice(None)), 126))
+    assert {100, 200, 250, 350} <= set(np.cumsum(read))
 
 
 def test_one_epoch_reads_each_image_once_and_one_batch_more(tmp_path):
