@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sst_ray.data import large
 from sst_ray.data.decoded import DecodedCopy
@@ -112,7 +113,7 @@ class Feed:
         longest = self.window // _RUNS_PER_WINDOW
         if self.rows["block"].to_numpy().max() >= 0:
             return longest
-        return min(longest, int(_RUN_BYTES / (1 + self.rows["size"].to_numpy().mean())))
+        return min(longest, int(_RUN_BYTES / (pc.mean(self.rows["size"]).as_py() or 1)))
 
     def _in_runs(self, length: int, random: np.random.Generator) -> np.ndarray:
         """Short runs of neighbours share a window, and are mixed inside it."""
