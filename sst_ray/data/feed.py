@@ -119,7 +119,7 @@ class Feed:
         """Short runs of neighbours share a window, and are mixed inside it."""
         stored = storage_order(self.rows)
         blocks = np.stack([file_numbers(self.rows), self.rows["block"].to_numpy()])[:, stored]
-        starts = np.diff(blocks, prepend=-2).any(0)
+        starts = np.asarray(np.diff(blocks, prepend=-2).any(0))
         starts[random.integers(length) :: length] = True
         runs = np.cumsum(starts) - 1
         order = stored[np.argsort(random.permutation(runs[-1] + 1)[runs], kind="stable")]
