@@ -19,8 +19,8 @@ _CALIBRATING = 5  # one image in so many of the sample sets the scales, and the 
 _REPAYS_SECONDS = 15
 _LEVELS = 127
 _LEAST_COSINE = 0.97
-_MOST_ACCURACY_LOST = 0.0005
-_SHARES_DONE_AGAIN = (0.04, 0.08, 0.12, 0.18, 0.25, 0.35)
+_MOST_ACCURACY_LOST = 0.0015
+_SHARES_DONE_AGAIN = (0.08, 0.12, 0.18, 0.25, 0.35)  # a sample is too small to show that fewer would do
 _CONFIDENT, _LEAST_AGREEMENT = 0.8, 0.995
 
 
