@@ -43,7 +43,7 @@ TASKS = {
 
 
 def _from_pretrained(preset, lr):
-    """The preset at its best on a short budget: the peer's weights and batch, and a tenth of its rate from scratch."""
+    """The preset suited to a short budget: the peer's weights and batch, and a tenth of its rate from scratch."""
     changes = [f"{stage}.{change}" for stage in ("supervised", "pretrain") for change in ("batch=64", f"lr={lr}")]
     return ["--preset", preset, "--model", "resnet18", "--init", "pretrained", *(f"--set={each}" for each in changes)]
 
