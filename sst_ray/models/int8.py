@@ -1,6 +1,7 @@
 """A backbone in 8 bits, through ONNX Runtime: about twice as fast on recent CPUs, and trusted only after a trial."""
 
 import copy
+import itertools
 import logging
 import tempfile
 import time
@@ -19,7 +20,7 @@ _CALIBRATING = 5  # one image in so many of the sample sets the scales, and the 
 _REPAYS_SECONDS = 15
 _LEVELS = 127
 _LEAST_COSINE = 0.97
-_MOST_ACCURACY_LOST = 0.0015
+_LITTLE_ACCURACY_LOST, _MOST_ACCURACY_LOST = 0.0005, 0.0015  # the second, where no share reaches the first
 _SHARES_DONE_AGAIN = (0.08, 0.12, 0.18, 0.25, 0.35)  # a sample is too small to show that fewer would do
 _CONFIDENT, _LEAST_AGREEMENT = 0.8, 0.995
 
@@ -29,12 +30,12 @@ def same_embeddings(own: Outputs, quantised: Outputs) -> bool:
     return bool(cosines.mean() >= _LEAST_COSINE)
 
 
-def same_labels(own: Outputs, quantised: Outputs) -> bool:
+def same_labels(own: Outputs, quantised: Outputs, most_lost: float = _MOST_ACCURACY_LOST) -> bool:
     """If the model's scores are the chances of being right, a changed label loses the gap between two of them."""
     best = own.scores.max(1)
     lost = best - own.scores[np.arange(len(best)), quantised.scores.argmax(1)]
     confident = lost[best > _CONFIDENT]
-    return bool(lost.mean() <= _MOST_ACCURACY_LOST and (confident == 0).sum() >= _LEAST_AGREEMENT * len(confident))
+    return bool(lost.mean() <= most_lost and (confident == 0).sum() >= _LEAST_AGREEMENT * len(confident))
 
 
 def repays(engine: Engine, pixels: np.ndarray, images: int) -> bool:
@@ -60,9 +61,11 @@ def try_int8(engine: Engine, sample: np.ndarray, for_labels: bool) -> bool:
         if seconds < 1.1 * own_seconds and same_embeddings(own, rough):
             engine.shortcut = Shortcut(embed)
         return engine.shortcut is not None
-    for share in (share for share in _SHARES_DONE_AGAIN if seconds + share * own_seconds < own_seconds):
+    shares = [share for share in _SHARES_DONE_AGAIN if seconds + share * own_seconds < own_seconds]
+    for most_lost, share in itertools.product((_LITTLE_ACCURACY_LOST, _MOST_ACCURACY_LOST), shares):
         lead = float(np.quantile(rough.leads(), share))
-        if same_labels(own, rough._replace(scores=np.where(rough.leads()[:, None] < lead, own.scores, rough.scores))):
+        mended = np.where(rough.leads()[:, None] < lead, own.scores, rough.scores)
+        if same_labels(own, rough._replace(scores=mended), most_lost):
             engine.shortcut = Shortcut(embed, lead)
             return True
     return False
