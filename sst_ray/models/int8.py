@@ -62,9 +62,10 @@ def try_int8(engine: Engine, sample: np.ndarray, for_labels: bool) -> bool:
             engine.shortcut = Shortcut(embed)
         return engine.shortcut is not None
     shares = [share for share in _SHARES_DONE_AGAIN if seconds + share * own_seconds < own_seconds]
+    leads = rough.leads()
     for most_lost, share in itertools.product((_LITTLE_ACCURACY_LOST, _MOST_ACCURACY_LOST), shares):
-        lead = float(np.quantile(rough.leads(), share))
-        mended = np.where(rough.leads()[:, None] < lead, own.scores, rough.scores)
+        lead = float(np.quantile(leads, share))
+        mended = np.where(leads[:, None] < lead, own.scores, rough.scores)
         if same_labels(own, rough._replace(scores=mended), most_lost):
             engine.shortcut = Shortcut(embed, lead)
             return True

@@ -23,6 +23,5 @@ class _Convolution(nn.Conv2d):
             return super().forward(maps)
         padded = F.pad(maps.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1))
         shifted = [padded[:, y : y + height : down, x : x + width : across] for y in range(3) for x in range(3)]
-        return F.linear(torch.cat(shifted, 3), self.weight.permute(0, 2, 3, 1).flatten(1), self.bias).permute(
-            0, 3, 1, 2
-        )
+        kernels = self.weight.permute(0, 2, 3, 1).flatten(1)
+        return F.linear(torch.cat(shifted, 3), kernels, self.bias).permute(0, 3, 1, 2)
