@@ -190,7 +190,7 @@ def _parser() -> argparse.ArgumentParser:
     add_cluster(add, "training workers (default: one per GPU, or else one per node)")
 
     add = command("train", partial(_run, "train"), "Train on labelled and unlabelled images. The same command resumes.")
-    add("--labeled", metavar="SRC", help="labelled images: a path, URL, glob or brace range")
+    add("--labeled", action="append", metavar="SRC", help="labelled images: a path, URL or glob; may be repeated")
     add("--unlabeled", action="append", metavar="SRC", help="the stream; repeat it for several sources, in order")
     add("--val", metavar="SRC", help="labelled images that choose the model")
     add("--test", metavar="SRC", help="labelled images that only score it")

@@ -11,7 +11,7 @@ import psutil
 from benchmarks.scale.store import running
 from sst_ray.data.source import list_source
 
-_SETTINGS = "supervised.steps=2 pretrain.epochs=1 pretrain.batch=1024 feed_memory_mb=8"
+_SETTINGS = "supervised.steps=2 pretrain.epochs=1 pretrain.batch=1024 pretrain.shuffle_mb=4 feed_memory_mb=8"
 
 
 def measure(data: Path, scratch: Path, share: float) -> list[list[str]]:

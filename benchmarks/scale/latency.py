@@ -60,14 +60,15 @@ def _rate(runtime: Runtime, scratch: Path, rows: pa.Table, size: int, batch: int
     description = origin.describe(_CLASSES, size, size).model_copy(update={"stem_stride": None})
     save_model(origin.build(description, 0), model_folder(store, f"start-{size}"))
     labelled = with_columns(rows, label=[_CLASSES[number % 2] for number in range(len(rows))])
+    memory = len(rows) * 3 * size**2 - 1  # so that the images are fetched while it trains
     fit = Fit(
         name="fit",
         store=store,
         model=f"start-{size}",
         tables=[with_hard_targets(labelled, _CLASSES)],
-        schedule=Schedule(epochs=1, batch=batch),
+        schedule=Schedule(epochs=1, batch=batch, shuffle_mb=max(1, (memory // 2) >> 20)),
         seed=seed,
-        memory=len(rows) * 3 * size**2 - 1,  # so that the images are fetched while it trains
+        memory=memory,
     )
     fit.hand_over()
     runtime.train([fit])

@@ -71,7 +71,9 @@ class Ours:
         """Of a set that does not fit the feed's memory."""
         batch, rows = self.workload.batch, self.rows.slice(0, len(self.rows) // 4)
         memory = len(rows) // 4 * 3 * self.workload.size**2
-        feed = Feed(rows, self.workload.size, batch, 0, memory, load_with_ray_data, reused=True)
+        feed = Feed(
+            rows, self.workload.size, batch, 0, memory, load_with_ray_data, reused=True, shuffle_bytes=memory // 2
+        )
         with contextlib.closing(feed.batches(0, slice(None))) as batches:
             for _ in itertools.islice(batches, len(rows) // batch):
                 pass
@@ -93,16 +95,19 @@ class Ours:
             kind = {"objective": "self_supervised", "options": objective_options(settings, method, True)}
         elif workload.task == "segment":
             kind = {"objective": "pixelwise"}
+        # Room for half the images, so that they are streamed and decoded while the clock runs, as the peers' are.
+        memory = len(self.rows) // 2 * 3 * workload.size**2
         stage = _TimedFit(
             name=workload.name,
             store=self.store,
             model=workload.name,
             tables=[self.rows if kind else with_hard_targets(self.rows, CLASSES)],
-            schedule=Schedule(epochs=1, batch=workload.batch, lr=LEARNING_RATE, **schedule),
+            schedule=Schedule(
+                epochs=1, batch=workload.batch, lr=LEARNING_RATE, shuffle_mb=max(1, memory >> 21), **schedule
+            ),
             **kind,
             seed=uuid.uuid4().int >> 80,  # a new stage for each pass
-            # Room for half the images, so that they are streamed and decoded while the clock runs, as the peers' are.
-            memory=len(self.rows) // 2 * 3 * workload.size**2,
+            memory=memory,
         )
         stage.hand_over()
         return stage

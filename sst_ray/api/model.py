@@ -53,7 +53,7 @@ def load(
 class Model:
     def __init__(self, engine: Engine, options: ReadOptions) -> None:
         self._engine, self._options = engine, options
-        self._size = engine.model.description.read_size
+        self._size, self._framing = engine.model.description.read_size, engine.model.description.framing
         self.classes = list(engine.model.description.classes)
 
     def predict(self, images: Any, top: int = 1, embeddings: bool = False) -> Any:
@@ -68,7 +68,8 @@ class Model:
         """As `predict`, but it reads ahead by only one batch, so `images` may be endless."""
         if not isinstance(top, int) or top < 1:
             raise InputError(f"top={top!r} is not a number of classes. Give a whole number above 0.")
-        from_bytes, from_picture = partial(decode_square, size=self._size), partial(to_square, size=self._size)
+        from_bytes = partial(decode_square, size=self._size, framing=self._framing)
+        from_picture = partial(to_square, size=self._size, framing=self._framing)
         squares = (
             _read_one(image, at, self._options, from_bytes, from_picture)
             for at, image in enumerate([images] if _is_one(images) else images)

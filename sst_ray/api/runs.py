@@ -58,7 +58,7 @@ def check_out(out: str, command: str, sources: Iterable[str]) -> None:
     with storage.writing(out):
         names = storage.names_in(out)
         present = {"model", "summary.json", "config.yaml", "report.html"}.intersection(names)
-        if present and not {"streams", "index", "trials"}.intersection(names):
+        if present and not {"run.json", "streams", "index", "trials"}.intersection(names):
             raise InputError(f"--out {out} is not a run, and its {min(present)} would be replaced. Name a new folder.")
         earlier = (storage.read_json(f"{out}/summary.json") or {}).get("command", command)
     if earlier != command:

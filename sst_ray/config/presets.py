@@ -21,12 +21,14 @@ PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
         "init": "scratch",
         "pseudo_labels": "hard",
+        "framing": "centre",
         "crop": 0.875,
         "supervised": {**_PAPER_SGD, "epochs": 150, "drop_every": 60},
         "pretrain": {**_PAPER_SGD, "epochs": 30, "drop_every": 25},
     },
     "fixmatch": {
         "init": "scratch",
+        "framing": "centre",
         "crop": 0.875,
         "supervised": _FIXMATCH_SGD,
         "pretrain": _FIXMATCH_SGD,

@@ -39,6 +39,7 @@ def _to_init(value: object) -> object:
 Duration = Annotated[PositiveFloat, BeforeValidator(_to_seconds)]
 Location = Annotated[str, BeforeValidator(_to_location)]
 Locations = Annotated[list[Location], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v])]
+Backend = Literal["auto", "gloo"]
 Size = Annotated[int, Field(ge=8, le=2048)]
 Seed = Annotated[NonNegativeInt, Field(lt=1 << 62)]
 
@@ -66,6 +67,7 @@ class Budgeted(Strict):
     node_prices: dict[str, NonNegativeFloat] = Field(default_factory=dict)  # by node group, or "gpu" and "cpu"
     workers: PositiveInt | None = None
     address: str | None = None
+    backend: Backend = "auto"
 
     @model_validator(mode="after")
     def _priced(self) -> Self:
@@ -89,6 +91,7 @@ class RunSettings(Budgeted):
     init: Annotated[str, BeforeValidator(_to_init)] = "pretrained"
     model: str | None = None
     size: Size | None = None
+    framing: Literal["whole", "centre"] = "whole"
     estimate: Stated = Stated()
 
     label_actors_per_gpu: PositiveInt = 1

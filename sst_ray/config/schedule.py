@@ -44,6 +44,7 @@ class Schedule(Strict):
     drop_every: PositiveFloat | None = None  # epochs between tenfold drops in rate; without it, a cosine
     smoothing: Share = 0
     augment: Augment = Augment()
+    shuffle_mb: PositiveInt = 1024  # a set of over twice this, decoded, is mixed in windows of this size
 
     @model_validator(mode="after")
     def _drops_are_finite(self) -> Self:

@@ -13,7 +13,7 @@ from sst_ray.config.schedule import Strict
 from sst_ray.errors import InputError
 
 MOST_TRIALS = 10_000
-_THE_SWEEPS = {"out", "address", "inline", "workers", "price", "node_prices", "max_cost"}
+_THE_SWEEPS = {"out", "address", "inline", "workers", "backend", "price", "node_prices", "max_cost"}
 
 
 class Point(NamedTuple):
@@ -95,6 +95,7 @@ class SweepSettings(Budgeted):
 
     def settings_at(self, point: Point) -> RunSettings:
         given = {**self.settings, "seed": point.seed, "out": self.out, "workers": self.workers}
+        given["backend"] = self.backend
         if self.command == "train":
             given.setdefault("hold_out", True)
         try:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, field_serializer, model_validator
 
 from sst_ray.config.run import Location, Locations, RunSettings, Size
 from sst_ray.config.schedule import Schedule, Strict
@@ -32,8 +32,8 @@ class TrainSettings(RunSettings):
     command = "train"
     source_keys = {"labeled", "unlabeled", "val", "test"}  # noqa: RUF012
 
-    labeled: Location
-    unlabeled: Annotated[Locations, Field(min_length=1)]
+    labeled: Annotated[Locations, Field(min_length=1)]
+    unlabeled: Locations = Field(default_factory=list)
     val: Location | None = None
     test: Location | None = None
     shots: PositiveInt | None = None
@@ -41,7 +41,7 @@ class TrainSettings(RunSettings):
 
     task: Literal["classify", "segment", "normals"] = "classify"
     ignore_label: Annotated[
-        list[NonNegativeInt | str] | None, BeforeValidator(lambda v: v if isinstance(v, list | None) else [v])
+        list[int | str] | None, BeforeValidator(lambda v: v if isinstance(v, list | None) else [v])
     ] = None
     classes: list[str] | None = None  # of masks: the name of each value from 0 up
     preset: Literal["auto", "soft", "paper", "fixmatch"] = "auto"
@@ -58,15 +58,21 @@ class TrainSettings(RunSettings):
     def _agree(self) -> Self:
         if twice := [source for source in self.unlabeled if self.unlabeled.count(source) > 1]:
             raise ValueError(f"--unlabeled {twice[0]} is given twice; set `rounds` to cut one source into slices")
+        if self.rounds and not self.unlabeled:
+            raise ValueError("`rounds` are slices of the stream, and there is none; give --unlabeled")
         if self.task != "segment" and (self.ignore_label is not None or self.classes):
             raise ValueError("--ignore-label and `classes` describe masks; add --task segment or leave them out")
         if self.task != "classify" and (self.preset == "fixmatch" or self.shots):
             raise ValueError(f"--shots and --preset fixmatch are for whole-image classes, not for --task {self.task}")
         return self
 
+    @field_serializer("labeled")
+    def _one_source_as_text(self, labeled: list[str]) -> str | list[str]:
+        return labeled[0] if len(labeled) == 1 else labeled
+
     @property
     def sources(self) -> list[str]:
-        return [source for source in (self.labeled, self.val, self.test, *self.unlabeled) if source]
+        return [source for source in (*self.labeled, self.val, self.test, *self.unlabeled) if source]
 
     @property
     def plans_itself(self) -> bool:

@@ -5,6 +5,7 @@ import io
 import os
 import warnings
 from collections.abc import Iterator
+from typing import Literal
 
 import imagecodecs
 import numpy as np
@@ -22,6 +23,8 @@ from sst_ray.errors import UnreadableImage
 
 pillow_heif.register_heif_opener()
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # `max_pixels` refuses instead
+
+Framing = Literal["whole", "centre"]  # what a classifier sees: all of an image, or its largest centred square
 
 # Pillow opens others too, of which some start another program (EPS) and most are seldom exercised.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "JPEG2000", "PPM")
@@ -46,12 +49,12 @@ def decode(content: bytes, at_least: int | None = None, options: ReadOptions = D
     return decode_sized(content, at_least, options)[0]
 
 
-def decode_square(content: bytes, size: int, options: ReadOptions = DEFAULTS) -> np.ndarray:
+def decode_square(content: bytes, size: int, options: ReadOptions = DEFAULTS, framing: Framing = "whole") -> np.ndarray:
     """What the model sees of a file: `to_square` of `decode`."""
     pixels = _small_jpeg(content, size, options)
     if pixels is None:
-        return to_square(decode(content, size, options), size)
-    return pixels if pixels.shape[:2] == (size, size) else to_square(Image.fromarray(pixels), size)
+        return to_square(decode(content, size, options), size, framing)
+    return pixels if pixels.shape[:2] == (size, size) else to_square(Image.fromarray(pixels), size, framing)
 
 
 def measure(content: bytes, options: ReadOptions = DEFAULTS) -> tuple[int, int]:
@@ -72,9 +75,11 @@ def to_rgb(image: Image.Image, options: ReadOptions = DEFAULTS) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def to_square(image: Image.Image, size: int) -> np.ndarray:
-    """The largest centred square, at `size` pixels a side."""
-    return to_shape(image, size, size)
+def to_square(image: Image.Image, size: int, framing: Framing = "whole") -> np.ndarray:
+    """The whole image or its largest centred square, at `size` pixels a side."""
+    if framing == "centre":
+        return to_shape(image, size, size)
+    return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
 
 
 def to_shape(image: Image.Image, height: int, width: int, smooth: bool = True) -> np.ndarray:

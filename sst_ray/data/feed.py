@@ -44,17 +44,27 @@ class _Held(NamedTuple):
 class Feed:
     """Endless epochs, laid end to end so that every batch is full.
 
-    What fits in `memory` bytes is decoded once. The rest streams in windows, the next loading while one is used.
+    What fits in `memory` bytes is decoded once. The rest streams, the next read loading while one is used.
+    The order depends on `shuffle_bytes`, the size of the windows in which neighbours are mixed, and not on `memory`.
     If the images are `reused`, they are also kept on disk where there is room.
     """
 
     def __init__(
-        self, rows: pa.Table, frame: Frame, batch: int, seed: int, memory: int, load: LoadPieces, reused: bool = False
+        self,
+        rows: pa.Table,
+        frame: Frame,
+        batch: int,
+        seed: int,
+        memory: int,
+        load: LoadPieces,
+        reused: bool = False,
+        shuffle_bytes: int = 1 << 30,
     ) -> None:
         self.rows, self.frame, self.batch, self.seed, self.load = rows.select(places(rows)), frame, batch, seed, load
         self.shape = shape_in(frame, rows)
         self.capacity = max(2 * batch, memory // math.prod(self.shape))
-        self.window = self.capacity // 2 // batch * batch
+        self._shuffled_at_once = max(2 * batch, 2 * shuffle_bytes // math.prod(self.shape))
+        self.window = self._shuffled_at_once // 2 // batch * batch
         self.skipped: set[Skipped] = set()
         self._epoch: tuple[int, np.ndarray] | None = None
         self._reused = reused
@@ -97,7 +107,8 @@ class Feed:
     def _steps_left_in_window(self, step: int) -> int:
         """A read that went across the end of a window would break up the runs of two."""
         spot = step * self.batch % len(self.rows)
-        return -(-min(self.window - spot % self.window, len(self.rows) - spot) // self.batch)
+        steps = -(-min(self.window - spot % self.window, len(self.rows) - spot) // self.batch)
+        return min(steps, self.capacity // 2 // self.batch)
 
     def _order(self, epoch: int) -> np.ndarray:
         if self._epoch is None or self._epoch[0] != epoch:
@@ -108,7 +119,7 @@ class Feed:
 
     def _run_length(self) -> int:
         """One row of a block costs as much to read as many, and so does one small image of a shard."""
-        if len(self.rows) <= self.capacity:
+        if len(self.rows) <= self._shuffled_at_once:
             return 1
         longest = self.window // _RUNS_PER_WINDOW
         if self.rows["block"].to_numpy().max() >= 0:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from PIL import Image
 
 from sst_ray.data import large
-from sst_ray.data.decode import decode, decode_square, measure, to_shape
+from sst_ray.data.decode import Framing, decode, decode_square, measure, to_shape
 from sst_ray.data.fetch import fetch
 from sst_ray.data.options import ReadOptions, from_decoding
 from sst_ray.data.pixels.encoding import Encoding, normals_as_bytes
@@ -32,13 +32,19 @@ class Canvas(NamedTuple):
     encoding: Encoding
 
 
-Frame = int | Canvas | None  # the side of a square; or None, where the model reads each file at its own size
+class CentreSquare(NamedTuple):
+    side: int
+
+
+# A number is the side of a square that the whole image is resized to. With None, the model reads each file itself.
+Frame = int | CentreSquare | Canvas | None
 
 
 def shape_in(frame: Frame, rows: pa.Table) -> tuple[int, int, int]:
     if isinstance(frame, Canvas):
         return frame.height, frame.width, 3 + has_targets(rows) * frame.encoding.channels
-    return frame or 1, frame or 1, 3
+    side = frame.side if isinstance(frame, CentreSquare) else frame or 1
+    return side, side, 3
 
 
 def load(rows: pa.Table, frame: Frame) -> Loaded:
@@ -52,9 +58,11 @@ def load(rows: pa.Table, frame: Frame) -> Loaded:
     return loaded
 
 
-def _image(frame: int | Canvas, content: bytes, options: ReadOptions) -> np.ndarray:
+def _image(frame: int | CentreSquare | Canvas, content: bytes, options: ReadOptions) -> np.ndarray:
     if isinstance(frame, int):
         return decode_square(content, frame, options)
+    if isinstance(frame, CentreSquare):
+        return decode_square(content, frame.side, options, "centre")
     return to_shape(decode(content, max(frame.height, frame.width), options), frame.height, frame.width)
 
 
@@ -78,10 +86,10 @@ def read_each(
             causes[at] = str(error)
 
 
-def typical_side(rows: pa.Table, sample: int = 32) -> int:
-    """The median short side of a sample. Refuses a source whose sample is mostly unreadable."""
+def typical_side(rows: pa.Table, framing: Framing = "whole", sample: int = 32) -> int:
+    """The median side of the square that loses no detail. Refuses a source whose sample is mostly unreadable."""
     chosen = large.take(rows, np.unique(np.linspace(0, len(rows) - 1, sample).astype(int)))
     causes: dict[int, str] = {}
-    sides = [min(size) for _, size in read_each(chosen, measure, causes)]
+    sides = [max(size) if framing == "whole" else min(size) for _, size in read_each(chosen, measure, causes)]
     refuse_mostly_unreadable(len(sides), skipped_rows(chosen, causes))
     return int(np.median(sides))

@@ -17,6 +17,7 @@ from sst_ray.data.options import ReadOptions
 from sst_ray.data.rows import Listing, fingerprint, make_rows
 from sst_ray.data.slices import key_hashes, shuffled
 from sst_ray.errors import InputError
+from sst_ray.keys import keyed
 
 
 @dataclass(eq=False)
@@ -41,7 +42,7 @@ def open_stream(
     source: str, run: str, options: ReadOptions, seed: int, find: Callable[[str], Listing]
 ) -> tuple[list[Segment], Listing]:
     """`find` lists the source as it is now."""
-    folder = f"{run}/streams/{storage.digest([source, options.model_dump(mode='json')])}"
+    folder = f"{run}/streams/{storage.digest([source, keyed(options, mode='json')])}"
     count = sum(name.endswith(".json") for name in storage.names_in(folder))
     frozen = [f"{folder}/{number}.parquet" for number in range(count)]
     try:

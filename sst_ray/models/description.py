@@ -1,22 +1,25 @@
 """All that is needed, beside the weights, to rebuild a model and feed it."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from sst_ray.data.load import Canvas
+from sst_ray.data.decode import Framing
+from sst_ray.data.load import Canvas, CentreSquare
 from sst_ray.data.pixels.encoding import Encoding
+from sst_ray.keys import keyed
 
 
 class Description(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     task: Literal["classify", "segment", "normals"] = "classify"
     architecture: str  # a timm name
     classes: list[str]  # none for normals, or for a backbone that has no head yet
     decoding: str | None = None  # the `read.*` settings that turned files into pixels, as JSON
-    read_size: int  # an image's largest centred square is resized to this
+    framing: Framing = "centre"  # as in format 1, which has no such entry
+    read_size: int  # the whole image, or its largest centred square, is resized to a square of this side
     crop: float = 1.0  # then this share of its side is kept
     size: int  # and resized to this
     mean: tuple[float, ...]
@@ -30,9 +33,18 @@ class Description(BaseModel):
     label_shape: tuple[int, int] | None = None  # the labelled images' usual height and width
 
     @property
-    def frame(self) -> int | Canvas:
+    def identity(self) -> dict[str, Any]:
+        """As it enters a key. The format that a model is written in does not change the model."""
+        return keyed(self) | {"format": 1}
+
+    @property
+    def square(self) -> int | CentreSquare:
+        return self.read_size if self.framing == "whole" else CentreSquare(self.read_size)
+
+    @property
+    def frame(self) -> int | CentreSquare | Canvas:
         """What training reads of each image."""
         if not (self.encoding and self.label_shape):
-            return self.read_size
+            return self.square
         height, width = (round(self.read_size * min(side / min(self.label_shape), 4)) for side in self.label_shape)
         return Canvas(height, width, self.encoding)

@@ -7,6 +7,7 @@ import onnx
 import onnxruntime
 import torch
 
+from sst_ray.data.decode import Framing
 from sst_ray.errors import InputError
 from sst_ray.models.classifier import Classifier
 from sst_ray.models.export_common import metadata, require_same_scores
@@ -57,16 +58,16 @@ class _Whole(torch.nn.Module):
 
     def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         model, description = self.model, self.model.description
-        embeddings = model.embed(model.prepare(_to_square(images, description.read_size)))
+        embeddings = model.embed(model.prepare(_to_square(images, description.read_size, description.framing)))
         return (model.head(embeddings) / description.temperature).softmax(1), embeddings
 
 
-def _to_square(images: torch.Tensor, size: int) -> torch.Tensor:
+def _to_square(images: torch.Tensor, size: int, framing: Framing) -> torch.Tensor:
     """`data.decode.to_square` as two matrix products: ONNX's Resize cannot cut a box as Pillow does."""
     height, width = torch._shape_as_tensor(images)[1:3].float().unbind()
-    side = torch.minimum(height, width)
     planes = images.permute(0, 3, 1, 2).float()
     for length in (width, height):
+        side = length if framing == "whole" else torch.minimum(height, width)
         planes = (planes @ _bilinear_weights(length, side, size) + 0.5).floor().transpose(2, 3)  # 8 bits each pass
     return planes.permute(0, 2, 3, 1).reshape(-1, size, size, 3)
 

@@ -84,7 +84,7 @@ class Origin:
         return len(self._outline.blocks) if isinstance(self._outline, VisionTransformer) else 0
 
     def suitable_size(self, side: int) -> int:
-        """An input size for images whose short side is about `side`. Pretrained filters want small images enlarged."""
+        """An input size for images whose side is about `side`. Pretrained filters want small images enlarged."""
         config = timm.get_pretrained_cfg(self.architecture)
         if config and config.fixed_input_size and not self.patch:
             return config.input_size[-1]
@@ -106,6 +106,7 @@ class Origin:
             {
                 "architecture": self.architecture,
                 "classes": classes,
+                "framing": "whole",
                 "read_size": min(side, round(size / crop)),
                 "crop": crop,
                 "size": size,

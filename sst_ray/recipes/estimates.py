@@ -18,7 +18,7 @@ from sst_ray.recipes.gauge import Gauge
 from sst_ray.recipes.pixels.auto import BASELINE_SHARE, MOST_EPOCHS, origin_for
 from sst_ray.recipes.plan import default_budget
 from sst_ray.recipes.self_training import TrainInputs
-from sst_ray.recipes.slicing import cut, first_rounds
+from sst_ray.recipes.slicing import slices
 from sst_ray.reporting.meter import Meter
 from sst_ray.reporting.words import spent
 from sst_ray.runtime.base import POOL_START_SECONDS, RAY_START_SECONDS, TRAINER_START_SECONDS
@@ -109,8 +109,7 @@ class _Plan:
         objective, teacher = "pixelwise" if by_pixel else "supervised", describe(settings.baseline_model, None)
         yield self._fit("baseline/fit", teacher, labelled, settings.supervised, objective)
         yield from self._scoring("baseline", teacher)
-        rounds = first_rounds(settings, inputs.stream)
-        for number, (entry, rows) in enumerate(cut(inputs.stream, rounds, rounds[-1]), 1):
+        for number, (_, entry, rows) in enumerate(slices(settings, [inputs.stream]), 1):
             name, student = f"round-{number}", describe(entry.model, entry.size)
             if not by_pixel:
                 yield replace(self._predict(f"{name}/label", teacher, len(rows), _LABEL_BYTES), elastic=True)
@@ -144,7 +143,7 @@ class _Plan:
             label = self._predict("round-1/label", teacher, stream, _EMBEDDING_BYTES)
             yield replace(within([replace(label, elastic=True)], self.budget / 2)[0], elastic=False)
             schedule = Schedule(epochs=220)
-        if settings.auto.student != "none":
+        if stream and settings.auto.student != "none":
             yield self._fit("student/fit", student, stream, schedule, objective)
             yield from self._scoring("student", student)
 
@@ -192,7 +191,7 @@ class _Plan:
         gauge, settings, steps, frame = self.gauge, self.gauge.settings, schedule.step_count(images), model.frame
         bulk, seen = gauge.bulk(model), steps * schedule.batch
         timed = {key: value for key, value in (options or {}).items() if value != "ewc"} | {"weigh": False}
-        decoded = 3 * images * (frame.height * frame.width if isinstance(frame, Canvas) else frame**2)
+        decoded = 3 * images * (frame.height * frame.width if isinstance(frame, Canvas) else model.read_size**2)
         reads = min(seen, images) if decoded <= settings.feed_memory_mb << 20 else seen
         seconds = min(steps * gauge.step_seconds(model, schedule, objective, timed), schedule.seconds or math.inf)
         views = schedule.batch / (settings.workers or 1) * (1 + (objective == "self_supervised"))

@@ -88,7 +88,9 @@ class Gauge:
 
     @property
     def side(self) -> int:
-        return self.inputs.side if isinstance(self.inputs, TrainInputs) else typical_side(self.inputs.stream[-1].rows)
+        if isinstance(self.inputs, TrainInputs):
+            return self.inputs.side
+        return typical_side(self.inputs.stream[-1].rows, self.settings.framing)
 
     def bulk(self, description: Description) -> Bulk:
         return self._once(["bulk", description.model_dump(mode="json")], lambda: _bulk(description))
@@ -128,7 +130,9 @@ class Gauge:
             return 0
 
         def measure() -> float:
-            rows, start = self.inputs.stream[-1].rows.slice(0, 48), time.process_time()
+            source = self.inputs.stream[-1].rows if self.inputs.stream else self.inputs.labeled
+            assert source is not None
+            rows, start = source.slice(0, 48), time.process_time()
             load(rows, description.read_size)
             return (time.process_time() - start) / len(rows) / torch.get_num_threads()
 
@@ -167,7 +171,7 @@ def _random(description: Description) -> Network:
 def _bulk(description: Description) -> Bulk:
     with torch.device("meta"):
         model, frame, kept = _random(description).to("meta").train(), description.frame, {}
-        images = torch.zeros(2, 3, *(frame[:2] if isinstance(frame, Canvas) else [frame] * 2))
+        images = torch.zeros(2, 3, *(frame[:2] if isinstance(frame, Canvas) else [description.read_size] * 2))
 
         def keep(tensor: torch.Tensor) -> torch.Tensor:
             kept[id(tensor)] = tensor.numel() * (not isinstance(tensor, torch.nn.Parameter))
@@ -190,7 +194,7 @@ def _step_seconds(
     if isinstance(frame, Canvas):
         rows, shape = with_targets(rows, rows), (*frame[:2], 3 + frame.encoding.channels)
     else:
-        rows, shape = with_hard_targets(rows, ["0"]), (frame, frame, 3)
+        rows, shape = with_hard_targets(rows, ["0"]), (description.read_size, description.read_size, 3)
     batch = Batch(random.integers(256, size=(count, *shape), dtype=np.uint8), np.arange(count), np.ones(count, bool))
 
     def batches(step: int) -> Iterator[list[Batch]]:

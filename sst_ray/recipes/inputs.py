@@ -8,10 +8,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sst_ray.config.run import RunSettings
+from sst_ray.data import large
 from sst_ray.data.load import load
 from sst_ray.data.lookalikes import Lookalikes, signatures
+from sst_ray.data.names import distinct
 from sst_ray.data.options import Role
-from sst_ray.data.rows import Listing, Skipped, fingerprint, refuse_mostly_unreadable, skipped_rows, split, without
+from sst_ray.data.rows import (
+    Listing,
+    Skipped,
+    fingerprint,
+    refuse_mostly_unreadable,
+    skipped_rows,
+    split,
+    values,
+    with_columns,
+    without,
+)
 from sst_ray.data.source import list_source, own_split
 from sst_ray.data.stream import Segment, open_stream
 from sst_ray.errors import InputError
@@ -104,6 +116,23 @@ def with_labels(rows: pa.Table, source: str, flag: str, skipped: list[Skipped]) 
         raise InputError(f"{flag} {source} has no labels. Put each class in a folder of its own, or add a label list.")
     skipped += skipped_rows(rows, missing)
     return without(rows, missing)
+
+
+def joined(tables: list[pa.Table], skipped: list[Skipped]) -> pa.Table:
+    """Labelled sources as one table with distinct keys. A file that several name gets its label from the last."""
+    if len(tables) == 1:
+        return tables[0]
+    rows = large.compact(pa.concat_tables(tables))
+    files = list(zip(*(values(rows[name]) for name in ("file", "member", "block", "offset", "unpack")), strict=True))
+    last = {file: at for at, file in enumerate(files)}
+    repeated = {
+        at: f"it is also in {rows['source'][last[file]]}, whose label is used"
+        for at, file in enumerate(files)
+        if last[file] != at
+    }
+    skipped += skipped_rows(rows, repeated)
+    rows = without(rows, repeated)
+    return with_columns(rows, key=distinct(values(rows["key"])))
 
 
 def classes_of(rows: pa.Table, flag: str) -> list[str]:

@@ -67,5 +67,5 @@ def _predicting(model: Network, precision: Precision) -> Callable[[int], object]
         painter, shape = Painter(model, precision), (frame.height, frame.width)
         return lambda count: [painter.labels(Photo(np.zeros((*shape, 3), np.uint8), *shape)) for _ in range(count)]
     assert isinstance(model, Classifier)
-    engine = Engine(model, precision)
-    return lambda count: engine(np.zeros((count, frame, frame, 3), np.uint8))
+    engine, side = Engine(model, precision), model.description.read_size
+    return lambda count: engine(np.zeros((count, side, side, 3), np.uint8))

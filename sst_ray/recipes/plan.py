@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from sst_ray import storage
 from sst_ray.config.run import RunSettings
 from sst_ray.data.stream import Segment
+from sst_ray.keys import keyed
 from sst_ray.recipes.inputs import Inputs
 
 T = TypeVar("T")
@@ -51,10 +52,10 @@ def plan_phases(settings: RunSettings, inputs: Inputs, started: float) -> list[P
         entries.append(entry)
         covered.append(found)
         left = rest
-    if not left and budget not in (None, entries[-1]["budget"]):
+    if entries and not left and budget not in (None, entries[-1]["budget"]):
         entries.pop()
         left = covered.pop()
-    if left:
+    if left or not entries:
         if budget is None and settings.plans_itself:
             budget = default_budget(inputs.labelled_count, sum(len(segment.rows) for segment in left))
         entries.append({"segments": [segment.fingerprint for segment in left], "budget": budget, "decisions": {}})
@@ -74,6 +75,7 @@ def default_budget(labelled: int, unlabelled: int) -> float:
 def _plan_url(settings: RunSettings, inputs: Inputs) -> str:
     """Other settings or labels get another plan. Where the run happens, and its test set, make no difference."""
     elsewhere = {*settings.source_keys, "out", "time", "max_cost", "price", "node_prices", "address", "inline"}
+    elsewhere |= {"backend"}
     tuning = {"workers", "label_actors_per_gpu", "checkpoint_every", "feed_memory_mb", "estimate", "index", "compile"}
-    name = storage.digest([settings.model_dump(mode="json", exclude=elsewhere | tuning), inputs.identity])
+    name = storage.digest([keyed(settings, mode="json", exclude=elsewhere | tuning), inputs.identity])
     return f"{settings.out}/plans/{name}.json"

@@ -12,7 +12,7 @@ from sst_ray.recipes.board import Board, Candidate
 from sst_ray.recipes.measure import inference_rate
 from sst_ray.recipes.plan import Phase
 from sst_ray.recipes.self_training import SelfTraining
-from sst_ray.recipes.slicing import cut, first_rounds
+from sst_ray.recipes.slicing import slices
 from sst_ray.stages.fit import Fit
 
 # Under a budget, the most that each may take. What one leaves goes to those that follow.
@@ -48,7 +48,8 @@ def self_train(run: SelfTraining, phases: list[Phase]) -> None:
     start = _untrained(run, settings.baseline_model, None, 0)
     steps = _lay_out(run, phases)
 
-    allowed = _allow(run, "baseline", start, steps, _BASELINE_SHARE, _BASELINE_SHARE, starts=1)
+    share = _BASELINE_SHARE if phases[0].segments else 1
+    allowed = _allow(run, "baseline", start, steps, share, share, starts=1)
     fit = _fit(run, "baseline/fit", start, [labeled], settings.supervised, allowed, **run.on_labels)
     teacher = best = _train_and_score(run, board, "baseline", [fit])
     board.publish(baseline=teacher, final=teacher)
@@ -113,13 +114,10 @@ def _train_and_score(run: SelfTraining, board: Board, name: str, fits: list[Fit]
 
 def _lay_out(run: SelfTraining, phases: list[Phase]) -> list[_Step]:
     """Every round's slice and untrained student, so that bad settings are refused before any training."""
-    rounds = first_rounds(run.settings, phases[0].segments)
-    steps: list[_Step] = []
-    for phase in phases:
-        for entry, rows in cut(phase.segments, rounds if phase is phases[0] else [], rounds[-1]):
-            number = len(steps) + 1
-            steps.append(_Step(f"round-{number}", entry, rows, _untrained(run, entry.model, entry.size, number), phase))
-    return steps
+    return [
+        _Step(f"round-{number}", entry, rows, _untrained(run, entry.model, entry.size, number), phases[at])
+        for number, (at, entry, rows) in enumerate(slices(run.settings, [phase.segments for phase in phases]), 1)
+    ]
 
 
 def _untrained(run: SelfTraining, name: str | None, size: int | None, number: int) -> str:

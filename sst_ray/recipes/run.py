@@ -65,8 +65,9 @@ class BaseRun(ABC):
 
     def new_model(self, origin: Origin, description: Description, seed: int) -> str:
         """Stores an untrained model, so that workers need no way to the model hub. Returns its key."""
-        description = description.model_copy(update={"decoding": self.settings.read.decoding()})
-        key = storage.digest([origin.identity, description.model_dump(), seed])
+        settings = self.settings
+        description = description.model_copy(update={"decoding": settings.read.decoding(), "framing": settings.framing})
+        key = storage.digest([origin.identity, description.identity, seed])
         if not storage.exists(f"{model_folder(self.store, key)}/{DESCRIPTION}"):
             save_model(origin.build(description, seed), model_folder(self.store, key))
         return key
@@ -265,6 +266,8 @@ class BaseRun(ABC):
 
 @dataclass(kw_only=True)
 class Computed(Stage):
+    kind = "Computed"
+
     inputs: Any
 
     def identity(self) -> Any:

@@ -14,7 +14,7 @@ from sst_ray.data.rows import skipped_rows, without
 from sst_ray.errors import InputError
 from sst_ray.models.description import Description
 from sst_ray.models.origins import Origin
-from sst_ray.recipes.inputs import Inputs, Sources, copies
+from sst_ray.recipes.inputs import Inputs, Sources, copies, joined
 from sst_ray.recipes.run import BaseRun
 from sst_ray.stages.predict import Predict
 from sst_ray.stages.predictor import Outputs
@@ -26,7 +26,7 @@ NOTHING_HELPED = "Nothing learned from the stream did better, so the model is th
 @dataclass(kw_only=True)
 class TrainInputs(Inputs):
     labeled: pa.Table
-    side: int  # the labelled images' usual short side
+    side: int  # the labelled images' usual side
 
     def describe(self, origin: Origin, size: int | None, crop: float = 1.0) -> Description:
         return origin.describe(self.classes, self.side, size, crop)
@@ -62,8 +62,9 @@ def read_sets(
     """The fields of `Inputs` other than the classes, with no image both in training and among those that judge."""
     judges = {}
     for role, given in (("val", settings.val), ("test", settings.test)):
-        if source := sources.given_or_part(given, settings.labeled, role):  # type: ignore[arg-type]
-            judges[role] = labelled(source, role)  # type: ignore[arg-type]
+        named = dict.fromkeys(sources.given_or_part(given, whole, role) for whole in settings.labeled)  # type: ignore[arg-type]
+        if tables := [labelled(source, role) for source in named if source]:  # type: ignore[arg-type]
+            judges[role] = joined(tables, sources.skipped)
     if not settings.val and len(judges) == 2 and judges["val"]["key"].equals(judges["test"]["key"]):
         del judges["val"]  # --test names the source's own val part, which must then choose nothing
     stream = [segment for source in settings.unlabeled for segment in sources.stream(source)]

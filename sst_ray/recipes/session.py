@@ -22,6 +22,7 @@ from sst_ray.recipes.company import Company, Outdone
 from sst_ray.recipes.continual import inputs as continual_inputs
 from sst_ray.recipes.continual import tasks
 from sst_ray.recipes.inputs import Inputs, Sources
+from sst_ray.recipes.migration import mark_format, migrated
 from sst_ray.recipes.pixels import auto as pixel_auto
 from sst_ray.recipes.pixels import run as pixels
 from sst_ray.recipes.plan import plan_phases
@@ -60,11 +61,14 @@ def recipe_for(settings: RunSettings) -> Recipe:
 
 def carry_out(settings: RunSettings, started: float, company: Company | None = None) -> dict[str, Any]:
     out, company, recipe = settings.out, company or Company(settings.out), recipe_for(settings)
-    display, sources = Display(company.quiet), Sources(settings, settings.index or f"{company.home}/index")
+    display = Display(company.quiet)
     with contextlib.ExitStack() as held:
         with storage.writing(out):
+            settings = migrated(settings, company.home)
+            sources = Sources(settings, settings.index or f"{company.home}/index")
             inputs = read_inputs(settings, sources, display)
             held.enter_context(sole_use(out))
+            mark_format(company.home)
             for segment in inputs.stream:
                 segment.freeze()
         display.say(inputs.headline)

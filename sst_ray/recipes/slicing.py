@@ -12,7 +12,17 @@ from sst_ray.data.stream import Segment
 from sst_ray.errors import InputError
 
 
-def first_rounds(settings: TrainSettings, segments: list[Segment]) -> list[Round]:
+def slices(settings: TrainSettings, phases: list[list[Segment]]) -> Iterator[tuple[int, Round, pa.Table]]:
+    """Each round's phase, settings and images. Segments that extend a run get rounds like its last."""
+    rounds: list[Round] = []
+    for number, segments in enumerate(phases):
+        if segments:
+            named = [] if rounds else _first_rounds(settings, segments)
+            rounds = rounds or named
+            yield from ((number, *each) for each in cut(segments, named, rounds[-1]))
+
+
+def _first_rounds(settings: TrainSettings, segments: list[Segment]) -> list[Round]:
     """The rounds that the settings name, or else those of the preset."""
     if settings.rounds:
         return settings.rounds

@@ -17,6 +17,8 @@ _VALUES = 1 << 23
 
 @dataclass(kw_only=True)
 class Drill(WorkerStage):
+    kind = "DeviceCheck"
+
     def identity(self) -> Any:
         return None
 

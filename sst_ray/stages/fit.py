@@ -19,6 +19,7 @@ from sst_ray.data.feed import Batch, Feed, LoadPieces
 from sst_ray.data.rows import fingerprint, places
 from sst_ray.devices import Precision
 from sst_ray.errors import InputError, RunError, StorageError
+from sst_ray.keys import keyed
 from sst_ray.models.store import load_network, model_folder, save_model, tensors_to_bytes
 from sst_ray.stages.stage import WorkerStage
 from sst_ray.tasks.targets import top_arrays
@@ -33,6 +34,8 @@ _CURVE_POINTS = 200
 
 @dataclass(kw_only=True)
 class Fit(WorkerStage):
+    kind = "Fit"
+
     model: str  # the key of the model to start from
     tables: list[pa.Table]  # rows with targets; epochs are passes over the first
     shares: list[float] = field(default_factory=lambda: [1.0])  # of each batch
@@ -47,7 +50,7 @@ class Fit(WorkerStage):
     compiled: bool = False
 
     def identity(self) -> Any:
-        training = [self.schedule.model_dump(), self.objective, self.options, self.seed, self.precision]
+        training = [keyed(self.schedule), self.objective, self.options, self.seed, self.precision]
         return [self.model, list(map(_content, self.tables)), self.shares, *training]
 
     @property
@@ -120,7 +123,8 @@ class Fit(WorkerStage):
                 self.seed + number,
                 self.memory,
                 load,
-                steps * size > 1.5 * len(table),
+                reused=steps * size > 1.5 * len(table),
+                shuffle_bytes=self.schedule.shuffle_mb << 20,
             )
             for number, (table, size) in enumerate(zip(self.tables, sizes, strict=True))
         ]

@@ -55,6 +55,8 @@ def _tables(urls: list[str], columns: list[str] | None) -> Iterator[pa.Table]:
 class Predict(WorkerStage):
     """Writes one Parquet file per piece, so a resumed stage does only the pieces that are missing."""
 
+    kind = "Predict"
+
     model: str
     rows: pa.Table | None
     outputs: Outputs
@@ -64,7 +66,7 @@ class Predict(WorkerStage):
 
     def identity(self) -> Any:
         assert self.rows is not None
-        return [self.model, fingerprint(self.rows), self.outputs, self.precision, self.int8, self.may_stop]
+        return [self.model, fingerprint(self.rows), self.outputs.identity, self.precision, self.int8, self.may_stop]
 
     @cached_property
     def frame(self) -> Frame:

@@ -38,8 +38,13 @@ class Outputs(NamedTuple):
     maps: str | None = None  # of a pixel task: the folder to write predictions to
     tile: bool = False
 
+    @property
+    def identity(self) -> list[object]:
+        """As it enters a key. A new field goes at the end, and only where it is set."""
+        return [self.top, self.signature, self.embedding, self.view, self.tally, self.maps, self.tile]
+
     def frame(self, description: Description) -> Frame:
-        return None if self.tally or self.maps else description.read_size
+        return None if self.tally or self.maps else description.square
 
 
 SCREENING = Outputs(top=0, signature=True)  # needs no model: it finds unreadable images, and copies
@@ -100,6 +105,6 @@ class Predictor:
             sample = job.sample
         else:
             return
-        pixels, causes = load(sample, first.pixels.shape[1])
+        pixels, causes = load(sample, self.engine.model.description.square)
         if len(pixels) - len(causes) >= 10:
             int8.try_int8(self.engine, np.delete(pixels, list(causes), 0), for_labels=not outputs.embedding)

@@ -5,7 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from sst_ray import storage
 from sst_ray.data.feed import LoadPieces
@@ -15,6 +15,7 @@ Record = dict[str, Any]
 
 @dataclass(kw_only=True)
 class Stage(ABC):
+    kind: ClassVar[str]  # part of the key, and so of the stored format: it stays when the class is renamed
     name: str
     store: str  # the folder of all stages
     deadline: float = math.inf  # as `time.time()`; it hurries a stage and is no part of the key
@@ -26,7 +27,7 @@ class Stage(ABC):
 
     @cached_property
     def key(self) -> str:
-        return storage.digest([type(self).__name__, self.identity()])
+        return storage.digest([self.kind, self.identity()])
 
     @property
     def folder(self) -> str:

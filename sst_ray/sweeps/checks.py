@@ -8,7 +8,7 @@ from sst_ray.errors import InputError
 from sst_ray.models.origins import Origin
 from sst_ray.recipes.inputs import Inputs, Sources
 from sst_ray.recipes.session import read_inputs, recipe_for
-from sst_ray.recipes.slicing import cut, first_rounds
+from sst_ray.recipes.slicing import slices
 from sst_ray.reporting.progress import Display
 
 _SHAPE_THE_DATA = {"read", "shots", "split_classes", "task", "ignore_label", "classes", "hold_out"}
@@ -31,11 +31,7 @@ def check_trials(corners: list[RunSettings], index: str) -> str:
                     "Trials are ranked on validation images. Give `val`, or enough labels to hold some out."
                 )
             if settings.preset != "auto":
-                rounds = first_rounds(settings, inputs.stream)
-                names += [
-                    settings.baseline_model,
-                    *(entry.model for entry, _ in cut(inputs.stream, rounds, rounds[-1])),
-                ]
+                names += [settings.baseline_model, *(entry.model for _, entry, _ in slices(settings, [inputs.stream]))]
         elif inputs.labeled is None:
             raise InputError("Trials are ranked by a probe, and there is none. Add `probe_train` to `settings`.")
         models |= {(name, settings.init) for name in names}

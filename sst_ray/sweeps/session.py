@@ -12,6 +12,8 @@ from sst_ray.config.resolve import yaml_bytes
 from sst_ray.config.run import RunSettings
 from sst_ray.config.sweep import Point, SweepSettings
 from sst_ray.errors import InputError, RunError
+from sst_ray.keys import keyed
+from sst_ray.recipes.migration import mark_format, migrated
 from sst_ray.recipes.session import recipe_for, sole_use
 from sst_ray.reporting.meter import Meter
 from sst_ray.reporting.page import write_report
@@ -28,7 +30,7 @@ from sst_ray.tasks.scales import SCALES
 _START_SECONDS, _CLOSING_SECONDS = 35, 10
 _LEAST_TRIAL_SECONDS = 45
 _TICK_SECONDS = 10
-_PLACE = {"out", "address", "price", "node_prices", "time", "max_cost"}
+_PLACE = {"out", "address", "price", "node_prices", "time", "max_cost", "backend"}
 
 
 def carry_out_sweep(settings: SweepSettings, corners: list[RunSettings], started: float) -> dict[str, Any]:
@@ -43,6 +45,7 @@ def carry_out_sweep(settings: SweepSettings, corners: list[RunSettings], started
         from sst_ray.sweeps.tuning import plan_slots, run_trials
 
         refuse_unshared_folder(out)
+        mark_format(out)
         slots = plan_slots(settings.workers or 1, min(settings.trial_count, settings.parallel or math.inf))  # type: ignore[arg-type]
         meter.attach(slots.devices, node_kinds)
         facts: dict[str, Any] = {
@@ -149,9 +152,9 @@ class _Queue:
         self.display.say(f"{name} ({parameters(point.params)}): {outcome.strip()}")
 
     def _settings_at(self, point: Point) -> RunSettings:
-        settings = self.settings.settings_at(point)
+        settings = migrated(self.settings.settings_at(point), self.settings.out)
         seconds = min(filter(None, [settings.time, self._trial_seconds]), default=None)
-        content = settings.model_dump(mode="json", exclude=_PLACE | {"workers", "estimate"})
+        content = keyed(settings, mode="json", exclude=_PLACE | {"workers", "estimate"})
         name = storage.digest([content, seconds, point.params, self.data])[:8]
         price = self.ledger.summary.meter.price
         changes = {

@@ -80,6 +80,7 @@ class Loop:
                 scaler.step(optimizer)
                 scaler.update()
                 optimizer.zero_grad()
+                self.objective.after_step(pace.step)
                 losses.append(loss.detach())
                 if free_threads:
                     threads.step_ended()

@@ -49,6 +49,9 @@ class Objective(nn.Module):
         """The share of the schedule's learning rate that a parameter gets."""
         return 1.0
 
+    def after_step(self, step: int) -> None:
+        """Called after each step of the optimizer, with the number of steps taken."""
+
     def conclude(self, next_loss: Callable[[], torch.Tensor], steps: int) -> None:
         """Called after the last step, while there are still batches."""
 

@@ -17,8 +17,8 @@ from sst_ray.models.store import save_model
 CLASSES = ["<script>alert(1)</script>", "=1+1", "café"]
 KINDS = {
     "plain": {"architecture": "test_efficientnet", "read_size": 72, "crop": 0.875, "size": 64},
-    "stem": {"architecture": "test_resnet", "read_size": 32, "size": 32, "stem_stride": 1},
-    "taps": {"architecture": "test_vit", "read_size": 40, "size": 64, "taps": [1, 3, 5]},
+    "stem": {"architecture": "test_resnet", "read_size": 32, "size": 32, "stem_stride": 1, "framing": "whole"},
+    "taps": {"architecture": "test_vit", "read_size": 40, "size": 64, "taps": [1, 3, 5], "framing": "whole"},
 }
 
 

@@ -69,10 +69,11 @@ def test_onnx_takes_any_batch_and_size(kind, count, width, height, exported, mod
 
 
 @pytest.mark.parametrize("shape", [(641, 427), (150, 333), (31, 20), (500, 41), (1, 9), (56, 56)])
-def test_the_graph_resizes_as_pillow_does(shape):
+@pytest.mark.parametrize("framing", ["whole", "centre"])
+def test_the_graph_resizes_as_pillow_does(shape, framing):
     image = photo(*shape, 0)
-    found = _to_square(torch.tensor(np.array(image))[None], 56)[0].numpy()
-    assert np.abs(found - to_square(image, 56)).max() <= (shape != (56, 56))
+    found = _to_square(torch.tensor(np.array(image))[None], 56, framing)[0].numpy()
+    assert np.abs(found - to_square(image, 56, framing)).max() <= (shape != (56, 56))
 
 
 @pytest.mark.parametrize("architecture", ["test_convnext", "test_vit", "deit_tiny_distilled_patch16_224"])

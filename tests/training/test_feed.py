@@ -31,7 +31,7 @@ def numbered(count):
 
 
 def feed(rows, batch, seed=0, memory=1 << 30):
-    return Feed(rows, 16, batch, seed, memory, load_in_threads)
+    return Feed(rows, 16, batch, seed, memory, load_in_threads, shuffle_bytes=memory // 2)
 
 
 @quick
@@ -149,7 +149,11 @@ def test_reads_end_where_windows_and_epochs_do():
         read.append(sum(map(len, pieces)))
         return (Loaded(np.zeros((len(piece), 16, 16, 3), np.uint8), {}) for piece in pieces)
 
-    list(itertools.islice(Feed(numbered(250), 16, 2, 0, 200 * 768, counting).batches(0, slice(None)), 126))
+    list(
+        itertools.islice(
+            Feed(numbered(250), 16, 2, 0, 200 * 768, counting, shuffle_bytes=100 * 768).batches(0, slice(None)), 126
+        )
+    )
     assert {100, 200, 250, 350} <= set(np.cumsum(read))
 
 

@@ -54,7 +54,8 @@ def self_train(run: Run, phases: list[Phase]) -> None:
     state.publish()
     for phase in phases:
         run.phase = phase
-        state.refit_head()
+        if phase.segments:
+            state.refit_head()
         state.train_networks()
     state.conclude()
 
@@ -208,5 +209,5 @@ class _Auto:
             run.summary.content["pseudo_labels"] = f"stages/{stream.key}/labels.parquet"
         if stream and (unused := stream.seen - stream.related):
             run.note(f"{unused:,} of {stream.seen:,} stream images look unrelated, and were not used.")
-        if self.board.roles["final"] in (self.baseline, self.own):
+        if run.inputs.stream and self.board.roles["final"] in (self.baseline, self.own):
             run.note(NOTHING_HELPED)

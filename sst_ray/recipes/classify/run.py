@@ -12,7 +12,7 @@ from sst_ray.config.train import TrainSettings
 from sst_ray.data import shots
 from sst_ray.data.load import typical_side
 from sst_ray.data.options import Role
-from sst_ray.recipes.inputs import Sources, classes_of, refuse_unknown_classes
+from sst_ray.recipes.inputs import Sources, classes_of, joined, refuse_unknown_classes
 from sst_ray.recipes.labelling import SOFT_TOP, in_order_of, pseudo_labels
 from sst_ray.recipes.self_training import SelfTraining, TrainInputs, read_sets
 from sst_ray.stages.predict import Predict
@@ -49,7 +49,7 @@ def read_inputs(settings: TrainSettings, sources: Sources) -> TrainInputs:
     def labelled(source: str, role: Role) -> pa.Table:
         return sources.labelled(source, role, f"--{role}")
 
-    labeled = labelled(settings.labeled, "labeled")
+    labeled = joined([labelled(source, "labeled") for source in settings.labeled], sources.skipped)
     if settings.shots:
         labeled = shots.draw(labeled, settings.shots, settings.seed)[0]
     classes_of(labeled, "--labeled")
@@ -62,7 +62,8 @@ def read_inputs(settings: TrainSettings, sources: Sources) -> TrainInputs:
     if settings.hold_out and sets["val"] is None:
         held = a_fifth(labeled, classes)
         labeled, sets["val"] = labeled.filter(~held), labeled.filter(held)
-    return TrainInputs(classes=classes, side=typical_side(labeled), labeled=with_hard_targets(labeled, classes), **sets)
+    side = typical_side(labeled, settings.framing)
+    return TrainInputs(classes=classes, side=side, labeled=with_hard_targets(labeled, classes), **sets)
 
 
 def a_fifth(rows: pa.Table, classes: list[str]) -> np.ndarray:

@@ -29,14 +29,14 @@ def self_train(run: Run, phases: list[Phase]) -> None:
     def seconds_for_baseline() -> float:
         fixed = 2 * (run.runtime.train_start_seconds + scoring) + run.runtime.pool_start_seconds + CLOSING_SECONDS
         run.require(fixed + 10)
-        return _BASELINE_SHARE * (run.phase.left() - fixed)
+        return (_BASELINE_SHARE if run.phase.segments else 1) * (run.phase.left() - fixed)
 
     lesson = student.on_labels("baseline", run.phase.decide("baseline", seconds_for_baseline))
     [baseline] = run_lessons(run, [lesson], CLOSING_SECONDS)
     board.publish(baseline=baseline, final=baseline)
 
     best, streams = baseline, []
-    for number, phase in enumerate(phases, 1):
+    for number, phase in enumerate((phase for phase in phases if phase.segments), 1):
         run.phase = phase
         images = phase.decide(
             "images", lambda: int(_LABEL_SHARE * run.phase.left() * inference_rate(run, student.model))
@@ -58,8 +58,9 @@ def self_train(run: Run, phases: list[Phase]) -> None:
         best = best if best.beats(latest, 0 if run.inputs.val is not None else 0.5) else latest
         board.publish(final=best)
 
-    advice.write_least_sure(run, stream)
+    if streams:
+        advice.write_least_sure(run, stream)
     if best.check and run.inputs.val is None:
         advice.write_doubtful_labels(run, best.check)
-    if best is baseline:
+    if streams and best is baseline:
         run.note(NOTHING_HELPED)

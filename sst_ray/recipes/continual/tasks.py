@@ -40,7 +40,7 @@ _LEAST_TASK_SECONDS = 3
 def learn_continually(run: Run, phases: list[Phase]) -> None:
     settings, first = run.settings, phases[0]
     origin = Origin.of(settings.model, settings.init)
-    side = first.decide("side", lambda: typical_side(first.segments[0].rows))
+    side = first.decide("side", lambda: typical_side(first.segments[0].rows, settings.framing))
     if settings.init == "scratch" and settings.plans_itself:
         origin = affordable_from_scratch(run, lambda origin: origin.describe([], side, settings.size))
     start = run.new_model(origin, origin.describe([], side, settings.size), settings.seed)

@@ -38,13 +38,13 @@ def self_train(run: Run, phases: list[Phase]) -> None:
     def seconds_for_baseline() -> float:
         fixed = run.runtime.train_start_seconds + 2 * scoring + CLOSING_SECONDS
         run.require(fixed + 10)
-        return BASELINE_SHARE * (run.phase.left() - fixed)
+        return (BASELINE_SHARE if run.phase.segments else 1) * (run.phase.left() - fixed)
 
     baseline, checked = school.train("baseline", start, None, run.phase.decide("baseline", seconds_for_baseline))
     board.publish(baseline=baseline, final=baseline)
 
     best, streams = baseline, []
-    for number, phase in enumerate(phases, 1):
+    for number, phase in enumerate((phase for phase in phases if phase.segments), 1):
         run.phase, name = phase, f"round-{number}"
         images = phase.decide(
             "images", lambda: max(64, int(run.phase.left() * inference_rate(run, start) / _step_cost(run, origin)))
@@ -61,7 +61,7 @@ def self_train(run: Run, phases: list[Phase]) -> None:
         # A few held-out images cannot tell close models apart, and the student is then the better bet.
         best = best if best.check and best.beats(latest, 1 if inputs.val is None else 0) else latest
         board.publish(final=best)
-    if best is baseline:
+    if streams and best is baseline:
         run.note(NOTHING_HELPED)
 
 

@@ -18,7 +18,7 @@ from sst_ray.data.slices import shuffled
 from sst_ray.models.description import Description
 from sst_ray.models.origins import Origin
 from sst_ray.models.store import model_folder
-from sst_ray.recipes.inputs import Sources
+from sst_ray.recipes.inputs import Sources, joined
 from sst_ray.recipes.labelling import in_order_of, pseudo_labels
 from sst_ray.recipes.self_training import SelfTraining, TrainInputs, read_sets
 from sst_ray.reporting.examples import side_by_side
@@ -95,7 +95,8 @@ class _PixelSources(Sources):
 
 def read_inputs(settings: TrainSettings, plain: Sources) -> PixelInputs:
     sources = _PixelSources(settings, plain.index, plain.skipped, plain.notes)
-    labeled, encoding = sources.rows(settings.labeled, "labeled"), Encoding(kind="normals")
+    labeled = joined([sources.rows(source, "labeled") for source in settings.labeled], sources.skipped)
+    encoding = Encoding(kind="normals")
     if settings.task == "segment":
         encoding = mask_encoding(labeled, settings.ignore_label, len(settings.classes or []) or None)
     shape = usual_shape(labeled, encoding)
