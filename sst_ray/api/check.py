@@ -3,7 +3,7 @@
 import os
 import time
 from collections import Counter, defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ from sst_ray.data.load import read_each
 from sst_ray.data.names import some
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.parts import part_of
+from sst_ray.data.readers import pages
 from sst_ray.data.readers.lists import CONFLICT
 from sst_ray.data.rows import counts, refuse_mostly_unreadable, skipped_rows
 from sst_ray.data.source import list_source
@@ -33,7 +34,7 @@ def check(source: str | os.PathLike[str], seconds: float | None = 20, **options:
     source = storage.absolute(source)
     listing = list_source(source, options=_read_options(options))
     rows = listing.rows
-    sizes, copies, causes = _examine(rows, seconds)
+    sizes, copies, causes, paged = _examine(rows, seconds)
     unreadable = skipped_rows(rows, dict(sorted(causes.items())))
     refuse_mostly_unreadable(sizes.total(), unreadable)
     is_usable = np.ones(len(rows), bool)
@@ -46,6 +47,9 @@ def check(source: str | os.PathLike[str], seconds: float | None = 20, **options:
         for entry in listing.skipped
         if entry.cause.startswith(CONFLICT)
     ]
+    notes = listing.notes
+    if found := pages.notes(paged, sizes.total()):  # the listing has seen only a few of the files
+        notes = [note for note in notes if pages.DROPPED not in note] + found
     return {
         "source": source,
         "layout": listing.layout,
@@ -59,7 +63,7 @@ def check(source: str | os.PathLike[str], seconds: float | None = 20, **options:
         "duplicates": [group["key"] for group in groups],
         "conflicts": conflicts,
         "leaks": [group["key"] for group in groups if len(set(group["part"])) > 1],
-        "notes": listing.doubts + listing.notes,
+        "notes": listing.doubts + notes,
     }
 
 
@@ -102,8 +106,15 @@ def _read_options(options: dict[str, Any]) -> ReadOptions:
         raise InputError(f"{name}: {first['msg']}. The settings are {', '.join(ReadOptions.model_fields)}.") from error
 
 
-def _examine(rows: pa.Table, seconds: float | None) -> tuple[Counter[tuple[int, int]], list[list[int]], dict[int, str]]:
-    """The sizes, the groups of rows with the same bytes, and why each unreadable row is so."""
+class _Findings(NamedTuple):
+    sizes: Counter[tuple[int, int]]
+    copies: list[list[int]]  # groups of rows with the same bytes
+    causes: dict[int, str]  # why each unreadable row is so
+    paged: dict[str, tuple[int, int]]  # for each key that loses pages, how many of how many
+
+
+def _examine(rows: pa.Table, seconds: float | None) -> _Findings:
+    paged = {}
     sizes: Counter[tuple[int, int]] = Counter()
     by_content = defaultdict(list)
     causes: dict[int, str] = {}
@@ -111,17 +122,19 @@ def _examine(rows: pa.Table, seconds: float | None) -> tuple[Counter[tuple[int, 
     # In a random order, so that a check that runs out of time has seen every region of the source.
     for start in np.random.default_rng(0).permutation(range(0, len(rows), _PIECE_ROWS)).tolist():
         failed: dict[int, str] = {}
-        for at, (size, digest) in read_each(rows.slice(start, _PIECE_ROWS), _size_and_digest, failed):
+        for at, (size, digest, (dropped, total)) in read_each(rows.slice(start, _PIECE_ROWS), _inspect, failed):
+            if dropped:
+                paged[rows["key"][start + at].as_py()] = dropped, total
             sizes[size] += 1
             by_content[digest].append(start + at)
         causes |= {start + at: cause for at, cause in failed.items()}
         if seconds is not None and time.monotonic() - began > seconds:
             break
-    return sizes, sorted(sorted(group) for group in by_content.values() if len(group) > 1), causes
+    return _Findings(sizes, sorted(sorted(group) for group in by_content.values() if len(group) > 1), causes, paged)
 
 
-def _size_and_digest(content: bytes, options: ReadOptions) -> tuple[tuple[int, int], int]:
-    return measure(content, options), xxhash.xxh3_128_intdigest(content)
+def _inspect(content: bytes, options: ReadOptions) -> tuple[tuple[int, int], int, tuple[int, int]]:
+    return measure(content, options), xxhash.xxh3_128_intdigest(content), pages.count(content, options)
 
 
 def _summarize(sizes: Counter[tuple[int, int]]) -> dict[str, Any]:

@@ -9,6 +9,15 @@ IMAGE_ENDINGS = (
 )
 ARCHIVE_ENDINGS = (".tar", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 LIST_ENDINGS = (".csv", ".tsv", ".jsonl", ".ndjson")
+TEXT_ENDINGS = (".txt", ".lst", ".list")
+_OTHER_LABEL_ENDINGS = (
+    *(".json", ".xml", ".yaml", ".yml", ".cls", ".xlsx", ".xls", ".xlsm", ".ods", ".numbers", ".mat", ".npy", ".npz"),
+    *(".pkl", ".pickle", ".h5", ".feather", ".db", ".sqlite", ".arff", ".tab", ".dat", ".manifest", ".geojson", ".gz"),
+)
+# The captions and statistics of img2dataset, and what comes with any download.
+_NOT_LABELS = re.compile(
+    r"(?:^|/)(?:\d{5}(?:\.tar)?/\d{9,}\.\w+|\d{5}_stats\.json|(?:readme|licen[cs]e|copying|attribution)[^/]*)$"
+)
 _UNSUPPORTED_ENDINGS = (
     *(".dcm", ".nii", ".nii.gz", ".svs", ".czi", ".nd2", ".jxl", ".exr", ".svg", ".psd"),
     *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".7z", ".rar", ".zst", ".tfrecord", ".arrow"),
@@ -16,7 +25,8 @@ _UNSUPPORTED_ENDINGS = (
 _LITTER = re.compile(r"(?:^|/)(?:\.(?!\.?(?:/|$))|(?:__MACOSX|@eaDir|_temporary|_SUCCESS|Thumbs\.db)(?:/|$))")
 # Other text files are captions, boxes and read-mes, of which there may be one for each image.
 _TEXT_LIST = re.compile(
-    r"(?:^|/)(?:(?:train(?:ing)?|val(?:id|idation)?|test(?:ing)?|labels?|annotations?|images|list|split)[-_ ]?)+\.txt$"
+    r"(?:^|/)(?:(?:train(?:ing)?|val(?:id|idation)?|test(?:ing)?|labels?|annotations?|images|list|split)[-_ ]?)+"
+    r"(?:files|filenames|ids|names|paths|set)?\.txt$"
 )
 
 
@@ -45,6 +55,16 @@ def is_document(name: str) -> bool:
     """Whether a file may say something about the images around it."""
     lower = name.lower()
     return lower.endswith((*LIST_ENDINGS, "_info.json")) or _TEXT_LIST.search(lower) is not None
+
+
+def is_text_list(name: str) -> bool:
+    """Whether a file is read as a list when the user names it."""
+    return name.lower().endswith((*LIST_ENDINGS, *TEXT_ENDINGS))
+
+
+def may_hold_labels(name: str) -> bool:
+    lower = name.lower()
+    return lower.endswith((*TEXT_ENDINGS, *_OTHER_LABEL_ENDINGS)) and _NOT_LABELS.search(lower) is None
 
 
 def is_unsupported(name: str) -> bool:

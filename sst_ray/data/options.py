@@ -15,7 +15,7 @@ class ReadOptions(BaseModel):
     class_level: PositiveInt | None = None  # which of several levels of folders names the class
     image_column: str | None = None
     label_column: str | None = None
-    label_case: Literal["keep", "lower"] | None = None  # for a list that has both Cat and cat
+    label_case: Literal["keep", "lower"] | None = None  # for labels that have both Cat and cat
     image_folder: str | None = None  # where a list's images are, if not below the list's own folder
     bands: tuple[PositiveInt, PositiveInt, PositiveInt] | None = None  # shown as red, green and blue; the first is 1
     value_range: tuple[float, float] | None = None  # black and white, in images of more than 8 bits

@@ -1,9 +1,10 @@
 """Lists the images that a SRC gives to one flag of a command."""
 
 from sst_ray.data import parts
+from sst_ray.data.class_names import unify_classes
 from sst_ray.data.layout import survey
 from sst_ray.data.options import DEFAULTS, ReadOptions, Role
-from sst_ray.data.readers import vision
+from sst_ray.data.readers import pages, vision
 from sst_ray.data.rows import Listing, counts, with_columns
 from sst_ray.errors import InputError
 
@@ -24,7 +25,12 @@ def list_source(
     else:
         location, split = parts.take_split(source)
         listing = survey(source, location, cache, options, find_parts=split != "none")
+        try:
+            (listing.rows,) = unify_classes([listing.rows], options, source)
+        except InputError as error:
+            listing.doubts.append(str(error))
         parts.choose(source, listing, role, split)
+        listing.notes += pages.sampled_notes(listing.rows, options)
     if listing.doubts:
         if role in _NEED_LABELS:
             raise InputError(listing.doubts[0])

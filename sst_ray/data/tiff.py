@@ -11,6 +11,8 @@ from sst_ray.data.limits import check_pixels
 from sst_ray.data.options import ReadOptions
 from sst_ray.errors import UnreadableImage
 
+SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_LEAST_BANDS = 3
 _MEASURED = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB)
 
 
@@ -63,8 +65,25 @@ def read(content: bytes, options: ReadOptions) -> Raster | None:
         )
 
 
+def dropped_pages(content: bytes, options: ReadOptions) -> tuple[int, int]:
+    """How many of the file's pages are neither its image nor bands of that, and how many pages it has."""
+    with tifffile.TiffFile(io.BytesIO(content)) as file:
+        total = len(_full_pages(file))
+        stack, axis = _bands_in_pages(file, options)
+        return max(0, total - (stack.shape[axis] if stack else 1)), total
+
+
+def _full_pages(file: tifffile.TiffFile) -> list[Any]:
+    """Without thumbnails, overviews and transparency masks."""
+    pages: list[Any] = list(file.pages)
+    return [page for page in pages if not (page.keyframe.is_reduced or page.keyframe.is_mask)]
+
+
 def _bands_in_pages(file: tifffile.TiffFile, options: ReadOptions) -> tuple[Any, int]:
-    """The series and its axis of bands, where ImageJ, OME or an array's stored shape spreads bands over pages."""
+    """The series and its axis of bands, where ImageJ, OME or an array's stored shape spreads bands over pages.
+
+    Where the file does not say what its pages are, `read.bands` makes them bands.
+    """
     if file.pages.first.samplesperpixel == 1 and (file.is_imagej or file.is_ome or file.is_shaped):
         series = file.series[0]
         if "C" in series.axes:
@@ -74,4 +93,9 @@ def _bands_in_pages(file: tifffile.TiffFile, options: ReadOptions) -> tuple[Any,
                 return series, 2
             if series.shape[0] > 4 or options.bands:
                 return series, 0
+    first = file.pages.first
+    if options.bands and first.samplesperpixel == 1:
+        pages = _full_pages(file)
+        if len(pages) >= _LEAST_BANDS and all((page.shape, page.dtype) == (first.shape, first.dtype) for page in pages):
+            return tifffile.TiffPageSeries(pages, (len(pages), *first.shape), first.dtype, "CYX"), 0
     return None, 0

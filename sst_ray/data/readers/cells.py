@@ -3,18 +3,20 @@
 import csv
 import io
 import json
+import re
 from collections import Counter
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sst_ray.data.names import is_image, is_parquet
+from sst_ray.data.names import TEXT_ENDINGS, is_image, is_parquet
 from sst_ray.errors import InputError
 
 _DELIMITERS = "\t;,|"
 _SAMPLE_LINES = 200
+_MOST_DIGITS = 20
 
 
 class Line(NamedTuple):
@@ -37,6 +39,18 @@ def read_lines(name: str, content: bytes) -> list[Line]:
     return [line for line in tidy if any(line.cells)]
 
 
+def whole_number(cell: str) -> str:
+    """3.0 and 3,00 are the 3 of a column that was saved as decimals."""
+    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", cell)
+
+
+def counts_up(cells: list[str]) -> bool:
+    """Whether these could be the numbers of rows, of which some may have been deleted."""
+    numbers = (int(cell) for cell in cells if cell.isdecimal() and len(cell) < _MOST_DIGITS)
+    steps = [second - first for first, second in pairwise(numbers)]
+    return 2 * steps.count(1) >= len(cells) and min(steps, default=0) > 0
+
+
 def _text(name: str, content: bytes) -> str:
     try:
         return content.decode("utf-8-sig")
@@ -50,7 +64,7 @@ def _delimited(name: str, text: str) -> list[Line]:
     try:
         agreeing = {delimiter: _lines_of_one_width(sample, delimiter) for delimiter in _DELIMITERS}
         delimiter = max(agreeing, key=agreeing.__getitem__)
-        if name.lower().endswith(".txt") and 2 * agreeing[delimiter] <= len(sample):
+        if name.lower().endswith(TEXT_ENDINGS) and 2 * agreeing[delimiter] <= len(sample):
             return [Line(number, _at_last_space(line)) for number, line in enumerate(text.splitlines(), 1)]
         reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=True)
         return [Line(reader.line_num, cells) for cells in reader]

@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 
 from sst_ray.data.names import some
-from sst_ray.data.options import ReadOptions
+from sst_ray.data.options import DEFAULTS, ReadOptions
+from sst_ray.data.parts import words
 
 _IMAGE_NAMES = (
     *("filename", "filepath", "imagepath", "imgpath", "path", "file", "image", "img", "imagename", "imagefile"),
@@ -16,8 +17,19 @@ _LABEL_RANKS = (
     ("class", "classname", "labelname", "category", "categoryname", "target"),
     ("species", "breed", "diagnosis", "dx"),
     ("cls", "classid", "labelid", "categoryid", "classindex"),
+    ("choice",),  # Label Studio's default
 )
 _PART_NAMES = ("split", "subset", "set", "partition", "dataset")
+UNNAMED = "(unnamed)"
+_ROW_NUMBER = re.compile(r"unnamed\d*|index|idx|level0|indexlevel0|(row|line|serial|sr|sl)(id|no|nr|num|number)?")
+_IMAGE_NUMBER = re.compile(r"(image|img|file|photo|foto|picture|pic)(id|no|nr|num|number|name|path|index|idx)?")
+# Words in the names of columns that describe an image or the work on it. They are neither its name nor its class.
+_MEASUREMENTS = {
+    *("width", "height", "size", "bytes", "date", "time", "timestamp", "year", "created", "updated", "score"),
+    *("confidence", "probability", "fold", "kfold", "annotator", "annotation", "labeler", "labeller", "rater"),
+    *("reviewer", "worker", "user", "author", "by"),
+}
+_ORIGINS = {"id", "patient", "subject", "session", "batch", "camera", "source", "license", "url", "guess"}
 
 
 def plain(name: str) -> str:
@@ -33,6 +45,35 @@ def label_columns(names: Sequence[str], options: ReadOptions) -> list[str]:
     """The equally likely columns for labels. A chosen column that is absent gives none."""
     ranks = [[options.label_column]] if options.label_column else _LABEL_RANKS
     return next((found for rank in ranks if (found := _named(names, rank))), [])
+
+
+def image_rank(name: str) -> int | None:
+    """0 for the likeliest name of a column of images, and None for one that is not usual."""
+    if plain(name) in _IMAGE_NAMES:
+        return _IMAGE_NAMES.index(plain(name))
+    return _IMAGE_NAMES.index("imageid") if speaks_of_images(name) else None
+
+
+def speaks_of_images(name: str) -> bool:
+    """True for `img_no`, and not for a bare `id`."""
+    return _IMAGE_NUMBER.fullmatch(plain(name)) is not None
+
+
+def is_label(name: str) -> bool:
+    return bool(label_columns([name], DEFAULTS))
+
+
+def is_row_number(name: str) -> bool:
+    return name == "#" or _ROW_NUMBER.fullmatch(plain(name)) is not None
+
+
+def is_measurement(name: str) -> bool:
+    return not _MEASUREMENTS.isdisjoint(words(name))
+
+
+def is_bookkeeping(name: str) -> bool:
+    """Whether a column is never guessed to be the label. `annotation` may be one, unlike `annotation_id`."""
+    return (is_measurement(name) and plain(name) != "annotation") or not _ORIGINS.isdisjoint(words(name))
 
 
 def part_columns(names: Sequence[str]) -> list[str]:

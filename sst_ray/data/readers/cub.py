@@ -2,8 +2,8 @@
 
 import posixpath
 
+from sst_ray.data.readers.documents import Document
 from sst_ray.data.readers.finder import Finder
-from sst_ray.data.readers.lists import Document
 from sst_ray.data.rows import Listing, Skipped, with_columns
 from sst_ray.errors import InputError
 

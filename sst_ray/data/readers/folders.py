@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sst_ray.data import large
+from sst_ray.data.class_names import placeholders
 from sst_ray.data.names import is_parquet, is_shard, some, without_ending
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.parts import beside_part, part_named
@@ -15,6 +16,7 @@ from sst_ray.data.rows import Listing, with_columns
 
 Path = tuple[str, ...]
 
+CLASS_FOLDERS = "class folders"
 _HOLDERS = {"images", "imgs", "img", "jpegimages", "jpg", "photos", "data"}  # names that say nothing of a class
 _PIXEL_TARGETS = {"masks", "normals", "labels", "annotations", "segmentationclass"}
 _NUMBERED_SHARD = re.compile(r"(?i)^\d{4,}$|[-_.]\d{3,}|^(shard|part|batch|chunk|data|images|archive)[-_ ]?\(?\d+\)?$")
@@ -42,9 +44,14 @@ def annotate(listing: Listing, options: ReadOptions, find_parts: bool) -> list[s
     paths = _below_common(paths)
     level = (options.class_level or 1) - 1
     labels = _drop_holders([path[level] if len(path) > level else None for path in paths], parts, options)
+    if find_parts and not options.class_level and (unnamed := placeholders(set(filter(None, labels)))):
+        labels = [None if label in unnamed else label for label in labels]
+        listing.notes.append(
+            f"The images in {some(sorted(unnamed))} have no label. If that is a class, add --set read.class_level=1."
+        )
     listing.rows = _filled(with_columns(listing.rows, label=None), "label", labels, places)
     if any(labels):
-        listing.layout = "class folders"
+        listing.layout = CLASS_FOLDERS
     return [] if options.class_level else _doubts(rows["source"][0].as_py(), paths)
 
 

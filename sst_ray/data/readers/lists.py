@@ -2,151 +2,216 @@
 
 import posixpath
 from collections import defaultdict
-from typing import NamedTuple
+from functools import cached_property
 
+from sst_ray.data.class_names import composed_first, spellings
 from sst_ray.data.names import some, without_ending
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.parts import most_held_out, part_named
-from sst_ray.data.readers.cells import read_lines
-from sst_ray.data.readers.finder import Finder
+from sst_ray.data.readers.cells import counts_up, read_lines
+from sst_ray.data.readers.documents import GUESSES, Document, Unused, is_named, own_output
+from sst_ray.data.readers.finder import Finder, ListFinder
 from sst_ray.data.readers.sheet import Sheet, read_sheet
 from sst_ray.data.rows import Listing, Skipped, refuse_mostly_unreadable, values, with_columns
 from sst_ray.errors import InputError
 
 CONFLICT = "it is listed with conflicting labels"
+_Given = dict[int, set[str]]  # each listed row's labels
 
 
-class Document(NamedTuple):
-    key: str
-    folder: str  # the path or URL that its cells are relative to
-    content: bytes
+class Lists:
+    """Applies lists to a listing. A list that is the source also decides which images belong."""
 
+    def __init__(self, source: str, listing: Listing, options: ReadOptions, is_source: bool, unused: Unused) -> None:
+        self._source, self._listing, self._options = source, listing, options
+        self._is_source, self._unused = is_source, unused
 
-def annotate(source: str, listing: Listing, documents: list[Document], options: ReadOptions, is_source: bool) -> bool:
-    """Returns whether the lists gave the labels. A list that is the source also decides which images belong."""
-    finder = Finder(listing.rows)
-    sheets = [
-        sheet for document in documents if (sheet := _read(source, document, finder, listing, options, is_source))
-    ]
-    if not sheets:
-        return False
-    parts = values(listing.rows["part"])
-    for sheet in sheets:
-        for entry in sheet.entries:
-            for at in entry.found:
-                parts[at] = most_held_out(parts[at], entry.part)
-    listing.rows = with_columns(listing.rows, part=parts)
+    @cached_property
+    def _finder(self) -> Finder:
+        return Finder(self._listing.rows)
 
-    given = {} if options.labels == "folders" else _labels_given(source, sheets, listing, is_source)
-    labels = values(listing.rows["label"])
-    is_chosen = is_source or options.labels is not None or options.label_column is not None
-    is_used = bool(given) and (is_chosen or _overrules(source, sheets, given, labels, finder, listing))
-    labels = [None] * len(labels) if is_used else labels
-    for at, own in given.items():
-        labels[at] = labels[at] or next(iter(own))
-    if is_used:
-        listing.layout = f"labels in {some((sheet.name for sheet in sheets if _has_labels(sheet)), 3)}"
-    elif hints := [sheet.hint for sheet in sheets if sheet.hint and options.labels != "folders"]:
-        (listing.notes if len(set(labels) - {None}) > 1 and not options.label_column else listing.doubts).append(
-            hints[0]
-        )
+    def annotate(self, documents: list[Document]) -> bool:
+        """Returns whether the lists gave the labels."""
+        listing, options = self._listing, self._options
+        sheets = [sheet for document in documents if (sheet := self._read(document))]
+        if not sheets:
+            return False
+        self._take_parts(sheets)
+        labels = self._spelled_alike(values(listing.rows["label"]), sheets)
+        given = {} if options.labels == "folders" else self._labels_given(sheets)
+        is_chosen = self._is_source or options.labels is not None or options.label_column is not None
+        is_used = bool(given) and (is_chosen or self._overrules(sheets, given, labels))
+        labels = [None] * len(labels) if is_used else labels
+        added = {at for at in given if labels[at] is None}
+        for at in added:
+            labels[at] = min(given[at])
+        if is_used:
+            listing.layout = f"labels in {some((sheet.name for sheet in sheets if sheet.has_labels), 3)}"
+        for sheet in sheets:
+            self._mention(sheet, added, is_used or len(set(labels) - {None}) > 1, is_used)
 
-    conflicts = {at: own for at, own in given.items() if len(own) > 1}
-    listing.skipped += [
-        Skipped(source, finder.keys[at], f"{CONFLICT}: {some(sorted(own))}") for at, own in conflicts.items()
-    ]
-    listed = {entry.found[0] for sheet in sheets for entry in sheet.entries if len(entry.found) == 1}
-    kept = [at not in conflicts and (at in listed or not is_source) for at in range(len(labels))]
-    listing.rows = with_columns(listing.rows, label=labels).filter(kept)
-    return is_used
+        conflicts = {at: own for at, own in given.items() if len(own) > 1}
+        listing.skipped += [
+            Skipped(self._source, self._finder.keys[at], f"{CONFLICT}: {some(sorted(own))}")
+            for at, own in conflicts.items()
+        ]
+        listed = {entry.found[0] for sheet in sheets for entry in sheet.entries if len(entry.found) == 1}
+        kept = [at not in conflicts and (at in listed or not self._is_source) for at in range(len(labels))]
+        listing.rows = with_columns(listing.rows, label=labels).filter(kept)
+        return is_used
 
-
-def _read(
-    source: str, document: Document, finder: Finder, listing: Listing, options: ReadOptions, is_source: bool
-) -> Sheet | None:
-    folder_key, name = posixpath.split(document.key)
-    try:
-        lines = read_lines(document.key, document.content)
-    except InputError as error:
-        if is_source:
-            raise
-        if options.labels != "folders":
-            listing.doubts.append(f"{error} If it holds no labels, add --set read.labels=folders.")
+    def _read(self, document: Document) -> Sheet | None:
+        folder_key, name = posixpath.split(document.key)
+        try:
+            lines = read_lines(document.key, document.content)
+        except InputError as error:
+            self._cannot_use(document, str(error))
+            return None
+        is_asked_for = self._is_source or is_named(document.key, self._options)
+        reason = own_output(lines, self._options)
+        if reason and not is_asked_for:
+            remedy = "If you have corrected them, add --set read.labels=NAME." if reason == GUESSES else ""
+            self._unused.add(document.key, reason, remedy)
+            return None
+        finder = ListFinder(self._finder, document.folder, folder_key)
+        sheet = read_sheet(document.key, lines, finder, part_named(without_ending(name)), self._options)
+        if reason == GUESSES and sheet.has_labels:
+            sheet.note = f"The labels in {document.key} are a model's predictions, unless you have corrected them."
+        if not is_asked_for and self._numbers_classes(sheet):
+            self._unused.add(document.key, "it numbers classes, not images", "If not, add --set read.labels=NAME.")
+        elif sheet.entries:
+            return sheet
+        elif sheet.doubt:
+            self._cannot_use(document, sheet.doubt)
+        elif self._is_source:
+            example = f" Its last line is: {some(lines[-1].cells)}." if lines else ""
+            raise InputError(
+                f"{self._source} names no image in {document.folder}.{example} "
+                "If the images are elsewhere, add --set read.image_folder=FOLDER."
+            )
+        else:
+            remedy = "For images that are elsewhere, give the list as the source, with --set read.image_folder=FOLDER."
+            self._unused.add(document.key, "it names none of the images", remedy)
         return None
 
-    def find(cell: str, part: str | None) -> list[int]:
-        return finder.find(cell, document.folder, folder_key, part)
+    def _cannot_use(self, document: Document, cause: str) -> None:
+        if self._is_source:
+            raise InputError(cause)
+        if self._options.labels == "folders":
+            self._unused.add(document.key, "read.labels is folders")
+        else:
+            self._listing.doubts.append(f"{cause} If it holds no labels, add --set read.labels=folders.")
 
-    sheet = read_sheet(document.key, lines, find, part_named(without_ending(name)), options)
-    if sheet.entries:
-        return sheet
-    example = f" Its last line is: {some(lines[-1].cells)}." if lines else ""
-    if is_source:
-        raise InputError(
-            f"{source} names no image in {document.folder}.{example} "
-            "If the images are elsewhere, add --set read.image_folder=FOLDER."
-        )
-    listing.notes.append(f"{document.key} is not used, as it names none of the images.")
-    return None
+    def _numbers_classes(self, sheet: Sheet) -> bool:
+        """Whether it is `0,cat` and `1,dog`, beside many images of which two are called 0 and 1."""
+        labels = {entry.label for entry in sheet.entries if entry.found}
+        is_one_each = None not in labels and len(labels) == sum(bool(entry.found) for entry in sheet.entries)
+        is_short = 2 * len(sheet.entries) <= len(self._listing.rows)
+        return is_one_each and is_short and not sheet.has_parts and counts_up([entry.cell for entry in sheet.entries])
+
+    def _take_parts(self, sheets: list[Sheet]) -> None:
+        parts = values(self._listing.rows["part"])
+        for sheet in sheets:
+            for entry in sheet.entries:
+                for at in entry.found:
+                    parts[at] = most_held_out(parts[at], entry.part)
+        self._listing.rows = with_columns(self._listing.rows, part=parts)
+
+    def _spelled_alike(self, labels: list[str | None], sheets: list[Sheet]) -> list[str | None]:
+        """Respells the sheets and the folders' labels, so that two forms of an accent are no disagreement."""
+        names = {*labels, *(entry.label for sheet in sheets for entry in sheet.entries)}
+        spelling = spellings(composed_first(filter(None, names)), ReadOptions(label_case="keep"), self._source)
+        if all(old == new for old, new in spelling.items()):
+            return labels
+        for sheet in sheets:
+            sheet.entries = [entry._replace(label=spelling.get(entry.label or "")) for entry in sheet.entries]
+        return [spelling.get(label or "") for label in labels]
+
+    def _labels_given(self, sheets: list[Sheet]) -> _Given:
+        """Lines that name no image, or several, are reported."""
+        given: _Given = defaultdict(set)
+        giver: dict[int, str] = {}
+        for sheet in sheets:
+            lost = []
+            for line, cell, found, label, _ in sheet.entries:
+                if len(found) != 1:
+                    cause = f"fits {len(found)} files. Give more of its path" if found else "is not among the images"
+                    lost.append(Skipped(self._source, cell, f"it is listed in {sheet.name}, line {line}, and {cause}"))
+                elif label is not None:
+                    at = found[0]
+                    if giver.setdefault(at, sheet.name) != sheet.name and label not in given[at]:
+                        sheet.doubt = (
+                            f"{giver[at]} and {sheet.name} give {cell} different labels. "
+                            "Choose a list with --set read.labels=NAME."
+                        )
+                    else:
+                        given[at].add(label)
+            self._listing.skipped += lost
+            try:
+                refuse_mostly_unreadable(len(sheet.entries) - len(lost), lost)
+            except InputError as error:
+                if self._is_source:
+                    raise
+                sheet.doubt = str(error)
+            if sheet.doubt:
+                self._listing.doubts.append(sheet.doubt)
+        return given
+
+    def _overrules(self, sheets: list[Sheet], given: _Given, labels: list[str | None]) -> bool:
+        """Whether lists replace the labels of folders. Where either could be meant, that is a doubt.
+
+        Where they only add to them, `given` and `labels` are brought to the same names.
+        """
+        by_folder = _listed_by_folder(given, labels)
+        listed = {label for own in given.values() for label in own}
+        if listed & set(by_folder):  # then a folder of several classes, under another name, is no class itself
+            mixed = {folder for folder, own in by_folder.items() if len(own) > 1 and folder not in listed}
+            labels[:] = [None if label in mixed else label for label in labels]
+            by_folder = _listed_by_folder(given, labels)
+        differing = [at for at, own in given.items() if labels[at] is not None and labels[at] not in own]
+        if not differing:
+            return all(label is None or at in given for at, label in enumerate(labels))
+        folder_of = {label: folder for folder, own in by_folder.items() for label in own}
+        is_renaming = 1 < len(by_folder) == len(folder_of) == sum(map(len, by_folder.values()))
+        if is_renaming and all(label.isdecimal() for label in listed) and _keep_their_numbers(folder_of):
+            for at, own in given.items():  # the same classes: names are of more use than numbers
+                given[at] = {folder_of.get(label, label) for label in own}
+            return False
+        sheet = next(sheet for sheet in sheets if sheet.has_labels)
+        if listed & set(by_folder) or (sheet.is_guess and len(by_folder) > 1 and not is_renaming):
+            at = differing[0]
+            sheet = next(sheet for sheet in sheets if any(e.label and e.found == [at] for e in sheet.entries))
+            self._listing.doubts.append(
+                f"In {self._source}, {self._finder.keys[at]} is {labels[at]} by its folder and {some(given[at])} by a "
+                f"list. Choose with --set read.labels=folders or --set read.labels={posixpath.basename(sheet.name)}."
+            )
+        return True
+
+    def _mention(self, sheet: Sheet, added: set[int], has_classes: bool, is_used: bool) -> None:
+        """Says what became of a list. `added` are the rows that have their labels from lists."""
+        if self._options.labels == "folders":
+            if sheet.has_labels or not sheet.has_parts:
+                self._unused.add(
+                    f"The text of {sheet.name}" if sheet.has_parts else sheet.name, "read.labels is folders"
+                )
+        elif sheet.hint:
+            is_needed = not is_used and (not has_classes or self._options.label_column)
+            (self._listing.doubts if is_needed else self._listing.notes).append(sheet.hint)
+        elif any(entry.label and added.intersection(entry.found) for entry in sheet.entries):
+            self._listing.notes += filter(None, [sheet.note])
+        elif not (sheet.doubt or sheet.has_parts or self._is_source):
+            self._unused.add(sheet.name, "it adds no label to those of the images")
 
 
-def _labels_given(source: str, sheets: list[Sheet], listing: Listing, is_source: bool) -> dict[int, set[str]]:
-    """Each listed row's labels. Lines that name no image, or several, are reported."""
-    given: dict[int, set[str]] = defaultdict(set)
-    giver: dict[int, str] = {}
-    for sheet in sheets:
-        lost = []
-        for line, cell, found, label, _ in sheet.entries:
-            if len(found) != 1:
-                cause = f"fits {len(found)} files. Give more of its path" if found else "is not among the images"
-                lost.append(Skipped(source, cell, f"it is listed in {sheet.name}, line {line}, and {cause}"))
-            elif label is not None:
-                at = found[0]
-                if giver.setdefault(at, sheet.name) != sheet.name and label not in given[at]:
-                    sheet.doubt = (
-                        f"{giver[at]} and {sheet.name} give {cell} different labels. "
-                        "Choose a list with --set read.labels=NAME."
-                    )
-                else:
-                    given[at].add(label)
-        listing.skipped += lost
-        try:
-            refuse_mostly_unreadable(len(sheet.entries) - len(lost), lost)
-        except InputError as error:
-            if is_source:
-                raise
-            sheet.doubt = str(error)
-        if sheet.doubt:
-            listing.doubts.append(sheet.doubt)
-    return given
+def _listed_by_folder(given: _Given, labels: list[str | None]) -> dict[str, set[str]]:
+    found: dict[str, set[str]] = defaultdict(set)
+    for at, own in given.items():
+        if folder := labels[at]:
+            found[folder] |= own
+    return found
 
 
-def _has_labels(sheet: Sheet) -> bool:
-    return any(entry.label for entry in sheet.entries)
-
-
-def _overrules(
-    source: str,
-    sheets: list[Sheet],
-    given: dict[int, set[str]],
-    labels: list[str | None],
-    finder: Finder,
-    listing: Listing,
-) -> bool:
-    """Whether lists replace the labels of folders. Where either could be meant, that is a doubt."""
-    differing = [at for at, own in given.items() if labels[at] is not None and labels[at] not in own]
-    if not differing:
-        return all(label is None or at in given for at, label in enumerate(labels))
-    classes = {labels[at] for at in given} - {None}
-    sheet = next(sheet for sheet in sheets if _has_labels(sheet))
-    pairs = {(labels[at], label) for at, own in given.items() for label in own}
-    listed = {label for _, label in pairs}
-    if len(classes) > 1 and len(pairs) == len(classes) == len(listed) and not classes & listed:
-        return not all(label.isdecimal() for label in listed)  # the same classes: names are of more use than numbers
-    if classes & listed or (sheet.is_guess and len(classes) > 1):
-        at = differing[0]
-        listing.doubts.append(
-            f"In {source}, {finder.keys[at]} is {labels[at]} by its folder and {some(given[at])} by a list. "
-            f"Choose with --set read.labels=folders or --set read.labels={posixpath.basename(sheet.name)}."
-        )
-    return True
+def _keep_their_numbers(folder_of: dict[str, str]) -> bool:
+    """False if a list calls the images of the folder 1/ class 2, and there is also a folder 2/."""
+    folders = set(folder_of.values())
+    return all(label == folder or label not in folders for label, folder in folder_of.items())

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from sst_ray.data.limits import too_many_bytes
-from sst_ray.data.names import is_document, is_image, is_unsupported
+from sst_ray.data.names import is_document, is_image, is_unsupported, may_hold_labels
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.rows import Skipped
 
 DOCUMENT = "document"  # in the column `member`, marks a row that is a list or a description and not an image
+_MOST_OF_AN_ENDING = 20  # numbered files that become rows, only to be named; there may be one for each image
 
 
 class Member(NamedTuple):
@@ -48,10 +49,12 @@ class Contents:
             return not cause
         if is_unsupported(key):
             self.skip(key, "files of this kind are not read. Unpack it, or convert it to PNG, TIFF or JPEG")
-        else:
-            _, dot, ending = key.rpartition("/")[2].rpartition(".")
-            self.other_endings[f".{ending.lower()}" if dot else "no ending"] += 1
-        return False
+            return False
+        name = key.rpartition("/")[2].lower()
+        ending = f".{name.rpartition('.')[2]}" if "." in name else "no ending"
+        self.other_endings[ending] += 1
+        is_one_of_many = self.other_endings[ending] > _MOST_OF_AN_ENDING and any(map(str.isdigit, name))
+        return not is_one_of_many and may_hold_labels(key) and not flaw and not too_many_bytes(size, options)
 
     def extend(self, other: "Contents") -> None:
         self.tables += other.tables

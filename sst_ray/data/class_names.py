@@ -1,0 +1,95 @@
+"""Class names that are not what they seem: two spellings of one class, several labels in one, or no label at all."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sst_ray.data import large
+from sst_ray.data.options import ReadOptions
+from sst_ray.data.rows import counts, with_columns
+from sst_ray.errors import InputError
+
+_NO_CLASS = re.compile(r"(?i)[\W_]*(no[\W_]?labels?|(un|not[\W_]?)(label+ed|annotated))[\W_]*")
+_SEPARATORS = re.compile(r"[\s;|,+&/]+")
+_LIST_SEPARATORS = re.compile(r"\s*[;|]\s*")
+_PRINTED_LIST = re.compile(r"""[\[{(]\s*['"]|\[[\d., ]*\]$""")
+
+
+def unify_classes(
+    tables: Sequence[pa.Table], options: ReadOptions, where: str, known: Sequence[str] = ()
+) -> list[pa.Table]:
+    """The tables with one spelling for each class: that of `known` (a model's classes), or else of the first table.
+
+    Names that differ only in letter case are an InputError about `where`, unless `read.label_case` decides.
+    """
+    names = [list(counts(rows["label"])) for rows in tables]
+    spelling = spellings([*known, *(name for own in names for name in composed_first(own))], options, where)
+    spelling = {name: spelling[name] for own in names for name in own}
+    if options.label_case == "lower":  # a model's names cannot change
+        as_known = {_visible(name).lower(): name for name in known}
+        spelling = {name: as_known.get(_visible(new), new) for name, new in spelling.items()}
+    return [_renamed(rows, {name: spelling[name] for name in own}) for rows, own in zip(tables, names, strict=True)]
+
+
+def spellings(names: Iterable[str], options: ReadOptions, where: str) -> dict[str, str]:
+    """Maps each name to the first that looks the same. One without a twin is kept, as stage keys depend on it."""
+    first: dict[str, str] = {}
+    by_folded: dict[str, str] = {}
+    found = {}
+    for name in names:
+        own = name.lower() if options.label_case == "lower" else name
+        found[name] = own = first.setdefault(_visible(own), own)
+        if (other := by_folded.setdefault(_visible(own).casefold(), own)) != own and options.label_case is None:
+            raise InputError(
+                f"{where} has the labels {other} and {own}, which differ only in letter case. "
+                "Join them with --set read.label_case=lower, or keep both with --set read.label_case=keep."
+            )
+    return found
+
+
+def composed_first(names: Iterable[str]) -> list[str]:
+    """Sorted, with the spellings that people type before the others."""
+    return sorted(set(names), key=lambda name: (name != _visible(name), name))
+
+
+def placeholders(names: Collection[str]) -> set[str]:
+    """Names such as CVAT's `no_label`, which are classes only beside one such as `with_label`."""
+    found = {name for name in names if _NO_CLASS.fullmatch(name)}
+    return set() if any("label" in name.lower() for name in names if name not in found) else found
+
+
+def printed_list(names: Iterable[str]) -> str | None:
+    """A name such as ['scab', 'rust']."""
+    return next((name for name in sorted(names) if _PRINTED_LIST.match(name)), None)
+
+
+def joined_labels(names: Collection[str]) -> str | None:
+    """A name such as `scab rust`, if the other names show it to be several labels, unlike `sea lion`."""
+    words = {name: frozenset(filter(None, _SEPARATORS.split(name))) for name in sorted(names)}
+    alone = {word for own in words.values() if len(own) == 1 for word in own}
+    orders: dict[frozenset[str], list[str]] = {}
+    for name, own in words.items():
+        order = _SEPARATORS.split(name)
+        is_reordered = orders.setdefault(own, order) != order and len(own) == len(order)
+        if len(own) > 1 and (own <= alone or is_reordered or alone.intersection(_LIST_SEPARATORS.split(name))):
+            return name
+    # Tags that never stand alone: a few words make many names, and most names are another name plus one word.
+    longer = [name for name, own in words.items() if any(own - {word} in orders for word in own)]
+    is_tagged = 2 * len(longer) > len(words) > len(frozenset().union(*words.values()))
+    return longer[0] if is_tagged else None
+
+
+def _visible(name: str) -> str:
+    """macOS stores accents in another form than editors type them, and stray spaces do not show."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def _renamed(rows: pa.Table, spelling: dict[str, str]) -> pa.Table:
+    if all(old == new for old, new in spelling.items()):
+        return rows
+    old, new = pa.array(list(spelling)), pa.array(list(spelling.values()))
+    labels = (pa.table({"label": new.take(pc.index_in(part["label"], old))}) for part in large.parts(rows))
+    return with_columns(rows, label=large.gathered(labels)[0])
