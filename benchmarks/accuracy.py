@@ -48,14 +48,17 @@ def _from_pretrained(preset, lr):
     return ["--preset", preset, "--model", "resnet18", "--init", "pretrained", *(f"--set={each}" for each in changes)]
 
 
+# FixMatch learns nothing from the run's baseline, which would take a quarter of its time.
+_NO_BASELINE = "--set=supervised.steps=1"
+
 PRESETS = {
     "auto": [],
     "auto-resnet18": ["--model", "resnet18"],
     "auto-scratch": ["--init", "scratch"],
     "paper": ["--preset", "paper", "--model", "resnet18"],
-    "fixmatch": ["--preset", "fixmatch"],
+    "fixmatch": ["--preset", "fixmatch", _NO_BASELINE],
     "paper-pretrained": _from_pretrained("paper", 0.01),
-    "fixmatch-pretrained": _from_pretrained("fixmatch", 0.003),
+    "fixmatch-pretrained": [*_from_pretrained("fixmatch", 0.003), _NO_BASELINE],
 }
 PEERS = ("fine-tune", "fine-tune-scratch", "probe")
 
@@ -72,6 +75,7 @@ def run_preset(task, method, data, seconds, out, one_core, with_baseline):
     summary = json.loads((out / "summary.json").read_text())
     final = evaluate(out, data / task.test)
     same = summary["baseline"]["key"] == summary["final"]["key"]
+    with_baseline = with_baseline and _NO_BASELINE not in command
     baseline = evaluate(out / "stages" / summary["baseline"]["key"], data / task.test) if with_baseline else {}
     return {
         "accuracy": final["accuracy"],

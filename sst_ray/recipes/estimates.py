@@ -22,6 +22,7 @@ from sst_ray.recipes.slicing import slices
 from sst_ray.reporting.meter import Meter
 from sst_ray.reporting.words import spent
 from sst_ray.runtime.base import POOL_START_SECONDS, RAY_START_SECONDS, TRAINER_START_SECONDS
+from sst_ray.training import fixmatch
 
 _IMPORT_SECONDS, _STAGE_SECONDS = 6, 0.6
 _PROCESS_BYTES = 700e6
@@ -44,7 +45,7 @@ def estimate(settings: RunSettings) -> dict[str, Any]:
     gauge = Gauge(settings)
     lines = lines_of(gauge)
     notes = [gauge.method]
-    if pretraining := sum(line.seconds for line in lines if line.name.endswith("/pretrain")):
+    if pretraining := sum(line.seconds for line in lines if line.name.endswith(("/pretrain", "/fixmatch"))):
         notes.append(f"Training on the stream: {spent(pretraining, Meter(settings.price, {}).cost(pretraining))}.")
     if settings.plans_itself:
         notes.append("The run will make its own plan, so its stages may divide the time otherwise.")
@@ -62,7 +63,7 @@ def lines_of(gauge: Gauge) -> list[Line]:
     else:
         assert isinstance(settings, TrainSettings) and isinstance(inputs, TrainInputs)
         stages = list((plan.auto if settings.preset == "auto" else plan.rounds)(settings, inputs))
-    pools = sum(line.name.endswith("/label") for line in stages)
+    pools = sum(line.name.endswith(("/label", "/screen")) for line in stages)
     ray = RAY_START_SECONDS + TRAINER_START_SECONDS + pools * POOL_START_SECONDS
     return within([Line("start and end", seconds=_IMPORT_SECONDS + ray * (not settings.inline)), *stages], budget)
 
@@ -111,16 +112,30 @@ class _Plan:
         yield from self._scoring("baseline", teacher)
         for number, (_, entry, rows) in enumerate(slices(settings, [inputs.stream]), 1):
             name, student = f"round-{number}", describe(entry.model, entry.size)
-            if not by_pixel:
-                yield replace(self._predict(f"{name}/label", teacher, len(rows), _LABEL_BYTES), elastic=True)
-            fit = self._fit(f"{name}/pretrain", student, len(rows), entry.pretrain, objective)
-            if by_pixel or settings.preset == "fixmatch":  # these label as they go
-                fit.seconds += fit.images * self.gauge.image_seconds(teacher if by_pixel else student)
-            yield fit
-            if entry.finetune and settings.preset != "fixmatch":
-                yield self._fit(f"{name}/finetune", student, labelled, entry.finetune, objective)
+            if settings.preset == "fixmatch":
+                yield from self._fixmatch(name, student, len(rows), entry.pretrain)
+            else:
+                if not by_pixel:
+                    yield replace(self._predict(f"{name}/label", teacher, len(rows), _LABEL_BYTES), elastic=True)
+                fit = self._fit(f"{name}/pretrain", student, len(rows), entry.pretrain, objective)
+                if by_pixel:  # the teacher labels as the student trains
+                    fit.seconds += fit.images * self.gauge.image_seconds(teacher)
+                yield fit
+                if entry.finetune:
+                    yield self._fit(f"{name}/finetune", student, labelled, entry.finetune, objective)
             yield from self._scoring(name, student)
             teacher = student
+
+    def _fixmatch(self, name: str, model: Description, images: int, schedule: Schedule) -> Iterator[Line]:
+        """Its step is priced as a supervised one in which each unlabelled image counts twice."""
+        seconds, identity = (
+            _STAGE_SECONDS + images * self.gauge.decode_seconds(model),
+            self._next(model, "screen", images),
+        )
+        yield Line(f"{name}/screen", images, seconds, _PROCESS_BYTES, images * _LABEL_BYTES, identity, elastic=True)
+        unlabelled = fixmatch.SHARES[0]
+        steps = schedule.but(batch=round(unlabelled * schedule.batch)).step_count(images)
+        yield self._fit(f"{name}/fixmatch", model, images, schedule.but(steps=steps), "supervised", work=1 + unlabelled)
 
     def auto(self, settings: TrainSettings, inputs: TrainInputs) -> Iterator[Line]:
         """It fills its budget, unless the stream is so small that training reaches its most epochs."""
@@ -187,14 +202,18 @@ class _Plan:
         schedule: Schedule,
         objective: str,
         options: dict[str, Any] | None = None,
+        work: float = 1,
     ) -> Line:
+        """`work` is how many of the objective's steps one of this stage's is worth, in time and in memory."""
         gauge, settings, steps, frame = self.gauge, self.gauge.settings, schedule.step_count(images), model.frame
         bulk, seen = gauge.bulk(model), steps * schedule.batch
         timed = {key: value for key, value in (options or {}).items() if value != "ewc"} | {"weigh": False}
         decoded = 3 * images * (frame.height * frame.width if isinstance(frame, Canvas) else model.read_size**2)
         reads = min(seen, images) if decoded <= settings.feed_memory_mb << 20 else seen
-        seconds = min(steps * gauge.step_seconds(model, schedule, objective, timed), schedule.seconds or math.inf)
-        views = schedule.batch / (settings.workers or 1) * (1 + (objective == "self_supervised"))
+        seconds = min(
+            work * steps * gauge.step_seconds(model, schedule, objective, timed), schedule.seconds or math.inf
+        )
+        views = work * schedule.batch / (settings.workers or 1) * (1 + (objective == "self_supervised"))
         memory = 4 * bulk.weight_bytes + views * bulk.activation_bytes + min(decoded, settings.feed_memory_mb << 20)
         identity = self._next(model, images, schedule.model_dump(), options)
         seconds += _STAGE_SECONDS + reads * gauge.decode_seconds(model)

@@ -1,4 +1,7 @@
-"""Algorithm 1 of the Streaming Self-Training paper, with the rounds that the settings give."""
+"""Algorithm 1 of the Streaming Self-Training paper, with the rounds that the settings give.
+
+FixMatch, which the paper compares it with, takes the place of a round's labelling and two fits.
+"""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,15 +12,17 @@ from sst_ray.config.schedule import Schedule
 from sst_ray.config.train import Round
 from sst_ray.models.origins import Origin
 from sst_ray.recipes.board import Board, Candidate
+from sst_ray.recipes.labelling import pseudo_labels
 from sst_ray.recipes.measure import inference_rate
 from sst_ray.recipes.plan import Phase
 from sst_ray.recipes.self_training import SelfTraining
 from sst_ray.recipes.slicing import slices
 from sst_ray.stages.fit import Fit
+from sst_ray.stages.predictor import SCREENING
+from sst_ray.training import fixmatch
 
 # Under a budget, the most that each may take. What one leaves goes to those that follow.
-_BASELINE_SHARE, _LABEL_SHARE, _FINETUNE_SHARE = 0.25, 0.3, 0.2
-_FIXMATCH_SHARES = [7 / 8, 1 / 8]
+_BASELINE_SHARE, _LABEL_SHARE, _SCREEN_SHARE, _FINETUNE_SHARE = 0.25, 0.3, 0.1, 0.2
 
 
 @dataclass
@@ -43,6 +48,28 @@ class _Allowance(NamedTuple):
         return _Allowance(self.nominal * share, self.seconds * share)
 
 
+@dataclass
+class _RoundTime:
+    """The part of the budget that the first of the `coming` rounds has."""
+
+    run: SelfTraining
+    coming: list[_Step]
+    share: float  # of what is left
+    overall: float  # of all of it
+
+    def deadline(self, stage: str, part: float) -> float | None:
+        """For the pass over the slice that comes before training."""
+        allowed = self._allow(stage, part)
+        return self.run.deadline(self.run.phase.left() - allowed.seconds) if allowed else None
+
+    def for_training(self) -> _Allowance | None:
+        return self._allow("fit", 1)
+
+    def _allow(self, stage: str, part: float) -> _Allowance | None:
+        step = self.coming[0]
+        return _allow(self.run, f"{step.name}/{stage}", step.student, self.coming, self.share * part, self.overall)
+
+
 def self_train(run: SelfTraining, phases: list[Phase]) -> None:
     settings, labeled, board = run.settings, run.inputs.labeled, Board(run)
     start = _untrained(run, settings.baseline_model, None, 0)
@@ -59,13 +86,12 @@ def self_train(run: SelfTraining, phases: list[Phase]) -> None:
         coming = [later for later in steps[at:] if later.phase is step.phase]
         share = step.work / sum(later.work for later in coming)
         overall = step.work / sum(other.work for other in steps if other.phase is step.phase)
-
-        allowed = _allow(run, f"{step.name}/label", step.student, coming, share * _LABEL_SHARE, overall)
-        deadline = run.deadline(run.phase.left() - allowed.seconds) if allowed else None
-        stream, options = run.teach(f"{step.name}/label", teacher.model, step.rows, deadline)
-
-        allowed = _allow(run, f"{step.name}/fit", step.student, coming, share, overall)
-        teacher = _train_and_score(run, board, step.name, _fits(run, step, stream, options, allowed))
+        time = _RoundTime(run, coming, share, overall)
+        if settings.preset == "fixmatch":
+            fits = _fixmatch(run, step, teacher.model if at else None, time)
+        else:
+            fits = _pretrain_and_finetune(run, step, teacher.model, time)
+        teacher = _train_and_score(run, board, step.name, fits)
         if settings.preset != "soft" or teacher.check is None or teacher.beats(best):
             best = teacher
         board.publish(final=best)
@@ -74,13 +100,22 @@ def self_train(run: SelfTraining, phases: list[Phase]) -> None:
             run.milestone(seen, best.check.value, best.check.error)
 
 
-def _fits(
-    run: SelfTraining, step: _Step, stream: pa.Table, options: dict[str, Any], allowed: _Allowance | None
-) -> list[Fit]:
+def _fixmatch(run: SelfTraining, step: _Step, earlier: str | None, time: _RoundTime) -> list[Fit]:
+    """It labels as it trains, so the slice is only screened. It goes on from the `earlier` round's model if it can."""
+    deadline = time.deadline("screen", _SCREEN_SHARE)
+    screen = run.prediction(f"{step.name}/screen", step.student, step.rows, SCREENING, may_stop=deadline is not None)
+    screen.deadline = deadline or screen.deadline
+    run.on_pool(screen)
+    start = earlier if earlier and run.description(earlier) == run.description(step.student) else step.student
+    tables, schedule = [pseudo_labels(run, screen), run.inputs.labeled], step.settings.pretrain
+    options = {"objective": "fixmatch_ra", "shares": fixmatch.SHARES}
+    return [_fit(run, f"{step.name}/fixmatch", start, tables, schedule, time.for_training(), **options)]
+
+
+def _pretrain_and_finetune(run: SelfTraining, step: _Step, teacher: str, time: _RoundTime) -> list[Fit]:
     labeled, plan, name = run.inputs.labeled, step.settings, step.name
-    if run.settings.preset == "fixmatch":
-        options = {"objective": "fixmatch", "shares": _FIXMATCH_SHARES}
-        return [_fit(run, f"{name}/fixmatch", step.student, [stream, labeled], plan.pretrain, allowed, **options)]
+    stream, options = run.teach(f"{name}/label", teacher, step.rows, time.deadline("label", _LABEL_SHARE))
+    allowed = time.for_training()
     if plan.finetune is None:
         return [_fit(run, f"{name}/pretrain", step.student, [stream], plan.pretrain, allowed, **options)]
     tuning = plan.finetune.step_count(len(labeled)) * plan.finetune.batch

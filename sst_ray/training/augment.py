@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from sst_ray import devices
 from sst_ray.config.schedule import Augment
 
+GREY = 127.0
 RANDOMS_PER_IMAGE = 19
 _GEOMETRIC = 9  # the first of an image's random numbers decide its warp, and the others its colours
 
@@ -21,27 +22,34 @@ def augment(pixels: torch.Tensor, randoms: np.ndarray, size: int, settings: Augm
     return recolour(warp(images, warps(randoms, settings), (side, side), mode), randoms, settings)
 
 
-def warp(images: torch.Tensor, maps: np.ndarray, shape: tuple[int, int], mode: str) -> torch.Tensor:
-    grid = F.affine_grid(_beside(images, maps), [len(images), 1, *shape], align_corners=False)
-    return F.grid_sample(images, grid, mode, "reflection", align_corners=False)
+def warp(
+    images: torch.Tensor, maps: np.ndarray, shape: tuple[int, int], mode: str, padding: str = "reflection"
+) -> torch.Tensor:
+    grid = F.affine_grid(beside(images, maps), [len(images), 1, *shape], align_corners=False)
+    return F.grid_sample(images, grid, mode, padding, align_corners=False)
 
 
 def recolour(images: torch.Tensor, randoms: np.ndarray, settings: Augment) -> torch.Tensor:
-    draws = _beside(images, randoms[:, _GEOMETRIC:].T)[..., None, None, None]
+    draws = beside(images, randoms[:, _GEOMETRIC:].T)[..., None, None, None]
     if settings.colour or settings.hue or settings.grey:
-        mixes, lifts = (_beside(images, part) for part in _colour_maps(randoms, settings))
+        mixes, lifts = (beside(images, part) for part in _colour_maps(randoms, settings))
         lift = lifts[:, None, None] * images.mean((1, 2, 3))[:, None, None]
         images = torch.baddbmm(lift, mixes, images.flatten(2)).view(images.shape).clamp_(0, 255)
     if settings.solarize:
         images = torch.where((draws[3] < settings.solarize) & (images > 128), 255 - images, images)
     if settings.erase:
-        down, across = (torch.linspace(0, 1, length, device=images.device) for length in images.shape[2:])
-        inside = ((across - draws[4]).abs() < 0.25) & ((down[:, None] - draws[5]).abs() < 0.25)
-        images = images.masked_fill(inside & (draws[6] < settings.erase), 127.0)
+        images = images.masked_fill(cutout_mask(images, draws[4], draws[5]) & (draws[6] < settings.erase), GREY)
     return images
 
 
-def _beside(images: torch.Tensor, numbers: np.ndarray) -> torch.Tensor:
+def cutout_mask(images: torch.Tensor, across: torch.Tensor, down: torch.Tensor) -> torch.Tensor:
+    """A square of half the side in each image. Its centre is given as shares of the sides, (images, 1, 1, 1)."""
+    rows, columns = (torch.linspace(0, 1, length, device=images.device) for length in images.shape[2:])
+    return ((columns - across).abs() < 0.25) & ((rows[:, None] - down).abs() < 0.25)
+
+
+def beside(images: torch.Tensor, numbers: np.ndarray) -> torch.Tensor:
+    """The numbers on the images' device, in their type."""
     return devices.moved(numbers.astype(np.float32), images.device).to(images.dtype)
 
 

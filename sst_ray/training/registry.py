@@ -1,16 +1,17 @@
-"""The objectives, by the names that stages give."""
+"""The objectives, by the names that stages give. A name is part of a stage's key, so it changes with the results."""
 
 from collections.abc import Callable
 
+from sst_ray.training.fixmatch import FixMatch
 from sst_ray.training.frozen_pixelwise import FrozenPixelwise
 from sst_ray.training.objective import Objective, Setup
 from sst_ray.training.pixelwise import Pixelwise
 from sst_ray.training.self_supervised import SelfSupervised
-from sst_ray.training.supervised import AdaptiveMatch, FixMatch, Supervised
+from sst_ray.training.supervised import AdaptiveMatch, Supervised
 
 OBJECTIVES: dict[str, Callable[[Setup], Objective]] = {
     "supervised": Supervised,
-    "fixmatch": FixMatch,
+    "fixmatch_ra": FixMatch,  # stored stages that were trained as "fixmatch" had no RandAugment or weight average
     "adaptive_match": AdaptiveMatch,
     "self_supervised": SelfSupervised,
     "pixelwise": Pixelwise,

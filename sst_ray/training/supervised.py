@@ -16,7 +16,9 @@ class Supervised(OnSquares):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.targets = [top_arrays(table) for table in setup.tables]
+        self.targets = {
+            part: top_arrays(table) for part, table in enumerate(setup.tables) if "top" in table.column_names
+        }
 
     def speed_up(self, device: torch.device) -> None:
         # A CUDA graph reuses its outputs' memory, so it suits only an objective that calls the model once a step.
@@ -42,10 +44,21 @@ class Supervised(OnSquares):
         return -(targets * logits.float().log_softmax(1)).sum(1)
 
 
-class FixMatch(Supervised):
-    """Sohn et al. 2020: a confident label of a weak view is the target for a strong one. Tables: stream, labels."""
+class AdaptiveMatch(Supervised):
+    """FixMatch for short budgets. Guesses are evened out over the classes (ReMixMatch, Berthelot et al. 2020), and
+    the threshold follows the model's mean confidence (FreeMatch, Wang et al. 2023). Tables: stream, labels.
+    """
 
-    THRESHOLD = 0.95
+    THRESHOLD = 0.95  # the most that it rises to
+
+    class_shares: torch.Tensor
+    threshold: torch.Tensor
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        classes = self.model.head.out_features
+        self.register_buffer("class_shares", torch.full([classes], 1 / classes))
+        self.register_buffer("threshold", torch.tensor(0.7))
 
     def forward(self, batches: list[Batch], random: np.random.Generator) -> torch.Tensor:
         weak, strong = self._augments()
@@ -57,29 +70,6 @@ class FixMatch(Supervised):
         consistency = self._losses(logits[: len(guess)], F.one_hot(guess, logits.shape[1]) * trusted[:, None])
         supervised = self._losses(logits[len(guess) :], self._targets(batches, 1))
         return (consistency.sum() / self.sizes[0] + supervised.sum() / self.sizes[1]) * distributed.world()
-
-    def _augments(self) -> tuple[Augment, Augment]:
-        weak = self.schedule.augment
-        return weak, weak.but(rotate=30, shear=0.3, colour=0.7, solarize=0.15, erase=1.0)
-
-    def _guess(self, scores: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        confidence, guess = scores.max(1)
-        return guess, confidence >= self.THRESHOLD
-
-
-class AdaptiveMatch(FixMatch):
-    """FixMatch for short budgets. Guesses are evened out over the classes (ReMixMatch, Berthelot et al. 2020), and
-    the threshold follows the model's mean confidence (FreeMatch, Wang et al. 2023).
-    """
-
-    class_shares: torch.Tensor
-    threshold: torch.Tensor
-
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(setup)
-        classes = self.model.head.out_features
-        self.register_buffer("class_shares", torch.full([classes], 1 / classes))
-        self.register_buffer("threshold", torch.tensor(0.7))
 
     def _augments(self) -> tuple[Augment, Augment]:
         usual = self.schedule.augment
