@@ -9,11 +9,10 @@ import torch
 from sst_ray import storage
 from sst_ray.errors import InputError
 from sst_ray.models.classifier import Classifier
+from sst_ray.models.delivery import DESCRIPTION, WEIGHTS, model_file
 from sst_ray.models.dense import dense_network
 from sst_ray.models.description import Description
 from sst_ray.models.network import Network, make_backbone
-
-WEIGHTS, DESCRIPTION = "model.safetensors", "model.json"
 
 
 def tensors_to_bytes(tensors: dict[str, torch.Tensor], notes: dict[str, str] | None = None) -> bytes:
@@ -37,14 +36,14 @@ def find_model(location: str | os.PathLike[str]) -> str:
     """The model folder that a MODEL argument means."""
     url = storage.absolute(location)
     for folder in (url, f"{url}/model"):
-        if storage.exists(f"{folder}/{DESCRIPTION}"):
+        if storage.exists(model_file(folder, DESCRIPTION)):
             return folder
     raise InputError(f"{url} holds no model ({DESCRIPTION} is missing). Give a run folder or the model/ folder in one.")
 
 
 def load_description(folder: str) -> Description:
     try:
-        return Description.model_validate_json(storage.read_bytes(f"{folder}/{DESCRIPTION}"))
+        return Description.model_validate_json(storage.read_bytes(model_file(folder, DESCRIPTION)))
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
         raise InputError(
@@ -72,7 +71,7 @@ def load_model(folder: str) -> Classifier:
 def load_network(folder: str) -> Network:
     description = load_description(folder)
     try:
-        weights = safetensors.torch.load(storage.read_bytes(f"{folder}/{WEIGHTS}"))
+        weights = safetensors.torch.load(storage.read_bytes(model_file(folder, WEIGHTS)))
     except (FileNotFoundError, safetensors.SafetensorError) as error:
         raise InputError(f"{folder}/{WEIGHTS} is missing or damaged ({error}). Copy it again.") from error
     model = assemble(description, make_backbone(description))

@@ -96,6 +96,8 @@ def carry_out(settings: RunSettings, started: float, company: Company | None = N
                 run.note(note)
             try:
                 recipe.carry_out(run, phases)
+                storage.write_bytes(f"{out}/config.yaml", as_yaml(settings))
+                summary.write(status="done")
             except BaseException as error:
                 # A command that was refused at the door leaves a finished run as it was.
                 if "runtime" in vars(run) or not isinstance(error, InputError):
@@ -103,8 +105,6 @@ def carry_out(settings: RunSettings, started: float, company: Company | None = N
                         summary.write(status=_ENDINGS.get(type(error), "failed"))
                         write_report(out)
                 raise
-        storage.write_bytes(f"{out}/config.yaml", as_yaml(settings))
-        summary.write(status="done")
         write_report(out)
         return summary.write()  # again, to count the report's time
 

@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 from sst_ray import storage
 from sst_ray.data.rows import SCHEMA
 from sst_ray.errors import InputError
-from sst_ray.reporting.summary import FORMAT
+from sst_ray.models.delivery import run_file
+from sst_ray.reporting.summary import FORMAT, SUMMARY
 from sst_ray.reporting.tables import csv_bytes
 
 EXAMPLES = "examples.json"
@@ -29,7 +30,7 @@ class StoredRun:
     @classmethod
     def at(cls, url: str) -> "StoredRun":
         try:
-            summary = storage.read_json(f"{url}/summary.json")
+            summary = storage.read_json(run_file(url, SUMMARY))
         except (OSError, ValueError) as error:
             raise InputError(f"{url}/summary.json cannot be read: {error}. Copy it again or check access.") from error
         if summary is None:
@@ -48,7 +49,7 @@ class StoredRun:
         return self.url.rsplit("/", self.summary["home"].count(".."))[0]
 
     def examples(self) -> dict[str, Any] | None:
-        return storage.read_json(f"{self.url}/{EXAMPLES}") if self.summary["metric"] != "accuracy" else None
+        return storage.read_json(run_file(self.url, EXAMPLES)) if self.summary["metric"] != "accuracy" else None
 
     def curves(self) -> list[tuple[str, list[list[float]]]]:
         """Each fit's name and curve. The summary names a stage only once it has finished."""
@@ -61,7 +62,7 @@ class StoredRun:
 
     def confusions(self) -> dict[str, Any] | None:
         judged = self.summary["judged_on"] and self.summary["metric"] == "accuracy"
-        return storage.read_json(f"{self.url}/confusions.json") if judged else None
+        return storage.read_json(run_file(self.url, "confusions.json")) if judged else None
 
     def pseudo_labels(self) -> tuple[pa.Table, int] | None:
         """The latest pseudo-labels, or a sample of them, and how many there are in all."""

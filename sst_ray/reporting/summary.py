@@ -1,22 +1,33 @@
-"""summary.json and skipped.csv: what a run has done so far, and what that cost."""
+"""summary.json and skipped.csv: what a run has done so far, and what that cost.
 
+The summary on disk always describes the model in `model/`, so it is the summary that delivers one.
+"""
+
+import json
 import time
 from collections.abc import Iterable
 from typing import Any
 
 from sst_ray import storage
 from sst_ray.data.rows import Skipped
+from sst_ray.models.delivery import DESCRIPTION, WEIGHTS, model_file, replace_model, settle
 from sst_ray.reporting.meter import Meter
 from sst_ray.reporting.tables import csv_bytes
+from sst_ray.tasks.scales import SCALES
 
 FORMAT = 1
+SUMMARY = "summary.json"
+# These entries are about the latest command. All others are about the delivered model.
+_OF_THE_COMMAND = {"status", "seconds", "device_hours", "cost_usd", "waited_seconds", "stages", "skipped", "trials"}
+_KEPT = "The latest command has not replaced the model, so the figures are those of the one delivered before."
 
 
 class Summary:
     def __init__(self, run: str, started: float, meter: Meter, **content: Any) -> None:
         self.run, self.started, self.meter = run, started, meter
         self.skipped: set[Skipped] = set()
-        self._earlier = storage.read_json(f"{run}/summary.json") or {}
+        settle(run)
+        self._earlier = storage.read_json(f"{run}/{SUMMARY}") or {}
         self.waited = self._earlier.get("waited_seconds", 0.0)  # for another trial's stage
         self.content: dict[str, Any] = {
             "format": FORMAT,
@@ -30,6 +41,12 @@ class Summary:
             "stages": [],
             **content,
         }
+        self._blank = dict(self.content)
+        self._inherited = bool(self._earlier.get("final")) and storage.exists(f"{run}/model/{DESCRIPTION}")
+        self._describes_another = self._inherited  # whether `content` is not about the model in model/
+        self._offered: tuple[str, dict[str, Any]] | None = None
+        self._delivered: tuple[str, dict[str, Any]] | None = None  # by this command
+        self._attached: dict[str, bytes] = {}
 
     @property
     def worked(self) -> float:
@@ -57,10 +74,64 @@ class Summary:
             }
         )
 
+    def offer(self, folder: str, **changes: Any) -> None:
+        """Names the stored model that the next `write(final=...)` describes. `changes` are to its description."""
+        self._offered = folder, changes
+
+    def attach(self, name: str, content: Any) -> None:
+        """A file about the offered model, which is written when that is delivered. All but bytes are saved as JSON."""
+        self._attached[name] = content if isinstance(content, bytes) else _json_bytes(content)
+
     def write(self, **changes: Any) -> dict[str, Any]:
         """`seconds` counts every command that has worked on this run, with the time between stages."""
+        if "final" in changes and not self._offered:  # the caller has written model/ itself
+            self._describes_another = False
+            for name, content in self._attached.items():
+                storage.write_bytes(f"{self.run}/{name}", content)
+        self._describes_another |= "final" in changes and self._offered != self._delivered
         self.content.update(changes, skipped=len(self.skipped), waited_seconds=round(self.waited, 2))
         self.content.update(self.meter.account(time.time() - self.started, self._earlier))
+        stored = self._stored() if self._describes_another else self.content
         storage.write_bytes(f"{self.run}/skipped.csv", csv_bytes([Skipped._fields, *sorted(self.skipped)]))
-        storage.write_json(f"{self.run}/summary.json", self.content)
+        is_done = changes.get("status") == "done"
+        if self._offered and (is_done or ("final" in changes and self._may_replace(stored["final"]))):
+            self._deliver(*self._offered)
+        else:
+            storage.write_json(f"{self.run}/{SUMMARY}", stored)
         return self.content
+
+    def _stored(self) -> dict[str, Any]:
+        """This command's account, with the figures of the model that is in model/."""
+        settle(self.run)
+        stored = storage.read_json(f"{self.run}/{SUMMARY}") or {}
+        account = {key: value for key, value in self.content.items() if key in _OF_THE_COMMAND}
+        if not (stored.get("final") and storage.exists(f"{self.run}/model/{DESCRIPTION}")):
+            return self._blank | account
+        return stored | account | {"notes": [*self.content["notes"], _KEPT]}
+
+    def _may_replace(self, delivered: dict[str, Any] | None) -> bool:
+        """Before a command ends, an earlier command's model gives way only to a better one.
+
+        Their scores can be compared once this command has come to that very model, and has scored it itself.
+        """
+        final = self.content["final"]
+        if not (self._inherited and delivered) or final["key"] == delivered["key"]:
+            return True
+        if self._delivered is None or final["check"] is None or delivered["check"] is None:
+            return False
+        return bool(SCALES[self.content["metric"]].sign * (final["check"] - delivered["check"]) > 0)
+
+    def _deliver(self, folder: str, changes: dict[str, Any]) -> None:
+        files = {**self._attached, SUMMARY: _json_bytes(self.content)}
+        if self._delivered == self._offered:
+            for name, content in files.items():
+                storage.write_bytes(f"{self.run}/{name}", content)
+        else:
+            self._delivered = None  # if this fails, only the folder can tell which model it holds
+            description = storage.read_json(model_file(folder, DESCRIPTION)) | changes
+            replace_model(self.run, storage.read_bytes(model_file(folder, WEIGHTS)), _json_bytes(description), files)
+        self._delivered, self._describes_another, self._attached = self._offered, False, {}
+
+
+def _json_bytes(content: Any) -> bytes:
+    return json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False).encode()

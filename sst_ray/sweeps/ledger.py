@@ -8,7 +8,6 @@ from typing import Any
 from sst_ray import storage
 from sst_ray.config.resolve import read_settings, yaml_bytes
 from sst_ray.config.sweep import Point
-from sst_ray.models.store import copy_model
 from sst_ray.reporting.summary import Summary
 from sst_ray.reporting.tables import csv_bytes
 from sst_ray.reporting.words import setting
@@ -16,6 +15,7 @@ from sst_ray.sweeps.trial import RESULT
 from sst_ray.tasks.scales import SCALES
 
 _BEST = "best.yaml"
+_OF_THE_MODEL = ("baseline", "start", "final", "gain", "judged_on", "stream")
 _OF_THE_PLACE = ("out", "inline", "address")
 
 
@@ -25,7 +25,7 @@ class Ledger:
     slots: int = 1  # a trial holds this share of the cluster
     trials: dict[str, dict[str, Any]] = field(default_factory=dict)
     _stages: dict[str, dict[str, Any]] = field(default_factory=dict)
-    _delivered: str | None = None
+    _offered: str | None = None
 
     def folder(self, name: str) -> str:
         return f"{self.summary.run}/trials/{name}"
@@ -60,14 +60,14 @@ class Ledger:
 
     def publish(self, **changes: Any) -> dict[str, Any]:
         out, trials, best = self.summary.run, list(self.trials.values()), self._best()
-        if best and best["name"] != self._delivered:
+        if best and best["name"] != self._offered:
             folder = self.folder(best["name"])
-            copy_model(f"{folder}/model", f"{out}/model")
+            self.summary.offer(f"{folder}/model")
             settings = {key: v for key, v in read_settings(f"{folder}/config.yaml").items() if key not in _OF_THE_PLACE}
-            storage.write_bytes(f"{out}/{_BEST}", yaml_bytes(settings))
+            self.summary.attach(_BEST, yaml_bytes(settings))
             run = storage.read_json(f"{folder}/summary.json")
-            changes |= {key: run[key] for key in ("baseline", "start", "final", "gain", "judged_on") if key in run}
-            self._delivered = best["name"]
+            changes |= {key: run[key] for key in _OF_THE_MODEL if key in run}
+            self._offered = best["name"]
         self._write_table(trials)
         best = best and {**best, "config": f"{out}/{_BEST}"}
         return self.summary.write(trials=trials, best=best, stages=list(self._stages.values()), **changes)

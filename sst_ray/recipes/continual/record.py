@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from sst_ray import storage
 from sst_ray.recipes.continual.inputs import Run
 from sst_ray.recipes.continual.probing import rights
 from sst_ray.stages.stage import Record
@@ -53,14 +52,12 @@ class History:
         )
 
     def publish(self) -> None:
-        """Delivers the latest model."""
+        """Offers the latest model for delivery."""
         run, final, probe = self.run, self.models[-1], self.probes[-1] if self.probes else None
         run.deliver(final["key"], probe["temperature"] if probe else 1.0)
         judged_on = gain = None
         if probe:
             judged_on = "test" if run.inputs.test is not None else "val" if run.inputs.val is not None else "held-out"
             gain = paired_gain(rights(self.probes[0]), rights(probe))
-            storage.write_json(
-                f"{run.settings.out}/confusions.json", {"classes": run.inputs.classes, "pairs": probe["confusions"]}
-            )
+            run.summary.attach("confusions.json", {"classes": run.inputs.classes, "pairs": probe["confusions"]})
         run.summary.write(start=self.models[0], final=final, models=self.models, judged_on=judged_on, gain=gain)
