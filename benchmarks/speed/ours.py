@@ -18,6 +18,7 @@ from benchmarks.speed.workloads import ARCHITECTURE, CLASSES, LEARNING_RATE, OUR
 from sst_ray.config.resolve import continual_settings
 from sst_ray.config.schedule import Schedule
 from sst_ray.data.feed import Feed, LoadPieces
+from sst_ray.data.load import Signed
 from sst_ray.data.options import DEFAULTS
 from sst_ray.data.pixels.pairs import list_pairs
 from sst_ray.data.pixels.survey import mask_encoding, usual_shape
@@ -84,7 +85,7 @@ class Ours:
         outputs = Outputs(top=SOFT_TOP, signature=True)
         pieces = [Piece(0, rows, outputs, f"{self.store}/labels/{n}.parquet") for n, rows in enumerate(self.pieces)]
         job = Job.of(self.rows, runtime.workers)._replace(images=10**6)  # a steady rate is that of a long job
-        results = runtime.predict(partial(Predictor, self.model, job=job), self.workload.size, pieces)
+        results = runtime.predict(partial(Predictor, self.model, job=job), Signed(self.workload.size), pieces)
         return rate_of(len(table) for _, table in results)
 
     def new_fit(self, method: str = "ft") -> Fit:

@@ -25,6 +25,7 @@ pillow_heif.register_heif_opener()
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # `max_pixels` refuses instead
 
 Framing = Literal["whole", "centre"]  # what a classifier sees: all of an image, or its largest centred square
+Picture = Image.Image | np.ndarray  # 8-bit RGB
 
 # Pillow opens others too, of which some start another program (EPS) and most are seldom exercised.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "JPEG2000", "PPM")
@@ -51,10 +52,21 @@ def decode(content: bytes, at_least: int | None = None, options: ReadOptions = D
 
 def decode_square(content: bytes, size: int, options: ReadOptions = DEFAULTS, framing: Framing = "whole") -> np.ndarray:
     """What the model sees of a file: `to_square` of `decode`."""
-    pixels = _small_jpeg(content, size, options)
-    if pixels is None:
-        return to_square(decode(content, size, options), size, framing)
-    return pixels if pixels.shape[:2] == (size, size) else to_square(Image.fromarray(pixels), size, framing)
+    return to_square(decode_quickly(content, size, options)[0], size, framing)
+
+
+def decode_quickly(content: bytes, at_least: int, options: ReadOptions) -> tuple[Picture, tuple[int, int]]:
+    """As `decode_sized`, in whichever form comes cheaper."""
+    pixels = _small_jpeg(content, at_least, options)
+    return decode_sized(content, at_least, options) if pixels is None else (pixels, size_of(pixels))
+
+
+def size_of(image: Picture) -> tuple[int, int]:
+    return image.size if isinstance(image, Image.Image) else (image.shape[1], image.shape[0])
+
+
+def as_image(image: Picture) -> Image.Image:
+    return image if isinstance(image, Image.Image) else Image.fromarray(image)
 
 
 def measure(content: bytes, options: ReadOptions = DEFAULTS) -> tuple[int, int]:
@@ -75,11 +87,13 @@ def to_rgb(image: Image.Image, options: ReadOptions = DEFAULTS) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def to_square(image: Image.Image, size: int, framing: Framing = "whole") -> np.ndarray:
+def to_square(image: Picture, size: int, framing: Framing = "whole") -> np.ndarray:
     """The whole image or its largest centred square, at `size` pixels a side."""
+    if size_of(image) == (size, size):
+        return np.asarray(image)
     if framing == "centre":
-        return to_shape(image, size, size)
-    return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
+        return to_shape(as_image(image), size, size)
+    return np.asarray(as_image(image).resize((size, size), Image.Resampling.BILINEAR))
 
 
 def to_shape(image: Image.Image, height: int, width: int, smooth: bool = True) -> np.ndarray:

@@ -1,27 +1,37 @@
 """Rows to a batch of pixels."""
 
+import os
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from sst_ray.data import large
-from sst_ray.data.decode import Framing, decode, decode_square, measure, to_shape
+from sst_ray.data import large, signature
+from sst_ray.data.decode import Framing, Picture, as_image, decode_quickly, measure, size_of, to_shape, to_square
 from sst_ray.data.fetch import fetch
 from sst_ray.data.options import ReadOptions, from_decoding
 from sst_ray.data.pixels.encoding import Encoding, normals_as_bytes
 from sst_ray.data.rows import has_targets, refuse_mostly_unreadable, skipped_rows, targets_of, values
 from sst_ray.errors import UnreadableImage
+from sst_ray.threads import map_ahead
 
 _T = TypeVar("_T")
+_SIGNED_AT_ONCE = 512
 
 
-class Loaded(NamedTuple):
+@dataclass
+class Loaded:
     pixels: np.ndarray  # uint8 (rows, height, width, channels); black where unreadable
     causes: dict[int, str]  # why, for each row that is unreadable
+    signatures: np.ndarray | None = None  # if the frame was `Signed`; zeros where unreadable
+
+    def __iter__(self) -> Iterator[Any]:
+        """Unpacks as the pixels and the causes."""
+        return iter((self.pixels, self.causes))
 
 
 class Canvas(NamedTuple):
@@ -36,11 +46,19 @@ class CentreSquare(NamedTuple):
     side: int
 
 
+class Signed(NamedTuple):
+    """Also asks for each image's signature, which is taken before the image is fitted to the frame."""
+
+    frame: int | CentreSquare
+
+
 # A number is the side of a square that the whole image is resized to. With None, the model reads each file itself.
-Frame = int | CentreSquare | Canvas | None
+Frame = int | CentreSquare | Canvas | Signed | None
 
 
 def shape_in(frame: Frame, rows: pa.Table) -> tuple[int, int, int]:
+    if isinstance(frame, Signed):
+        return shape_in(frame.frame, rows)
     if isinstance(frame, Canvas):
         return frame.height, frame.width, 3 + has_targets(rows) * frame.encoding.channels
     side = frame.side if isinstance(frame, CentreSquare) else frame or 1
@@ -49,7 +67,11 @@ def shape_in(frame: Frame, rows: pa.Table) -> tuple[int, int, int]:
 
 def load(rows: pa.Table, frame: Frame) -> Loaded:
     loaded = Loaded(np.zeros((len(rows), *shape_in(frame, rows)), np.uint8), {})
-    if frame:
+    if isinstance(frame, Signed):
+        loaded.signatures = signature.blank(len(rows))
+        for at, (pixels, mark) in read_each(rows, partial(_signed_image, frame.frame), loaded.causes):
+            loaded.pixels[at], loaded.signatures[at] = pixels, mark
+    elif frame:
         for at, pixels in read_each(rows, partial(_image, frame), loaded.causes):
             loaded.pixels[at, ..., :3] = pixels
     if isinstance(frame, Canvas) and has_targets(rows):
@@ -58,12 +80,44 @@ def load(rows: pa.Table, frame: Frame) -> Loaded:
     return loaded
 
 
+def read_signatures(rows: pa.Table) -> tuple[np.ndarray, dict[int, str]]:
+    """Each row's signature, and the cause for each row that is unreadable. Those have zeros."""
+
+    def read(start: int) -> dict[int, str]:
+        failed: dict[int, str] = {}
+        for at, mark in read_each(large.compact(rows.slice(start, _SIGNED_AT_ONCE)), _signature, failed):
+            marks[start + at] = mark
+        return {start + at: cause for at, cause in failed.items()}
+
+    marks = signature.blank(len(rows))
+    parts = map_ahead(read, range(0, len(rows), _SIGNED_AT_ONCE), min(8, os.cpu_count() or 1))
+    return marks, {at: cause for part in parts for at, cause in part.items()}
+
+
 def _image(frame: int | CentreSquare | Canvas, content: bytes, options: ReadOptions) -> np.ndarray:
-    if isinstance(frame, int):
-        return decode_square(content, frame, options)
-    if isinstance(frame, CentreSquare):
-        return decode_square(content, frame.side, options, "centre")
-    return to_shape(decode(content, max(frame.height, frame.width), options), frame.height, frame.width)
+    return _fitted(decode_quickly(content, _longer_side(frame), options)[0], frame)
+
+
+def _signed_image(frame: int | CentreSquare, content: bytes, options: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
+    image, size = decode_quickly(content, _longer_side(frame), options)
+    is_too_coarse = size_of(image) != size and min(size_of(image)) < signature.LEAST_SIDE
+    return _fitted(image, frame), _signature(content, options) if is_too_coarse else signature.signature(image, size)
+
+
+def _signature(content: bytes, options: ReadOptions) -> np.ndarray:
+    return signature.signature(*decode_quickly(content, signature.LEAST_SIDE, options))
+
+
+def _longer_side(frame: int | CentreSquare | Canvas) -> int:
+    if isinstance(frame, Canvas):
+        return max(frame.height, frame.width)
+    return frame if isinstance(frame, int) else frame.side
+
+
+def _fitted(image: Picture, frame: int | CentreSquare | Canvas) -> np.ndarray:
+    if isinstance(frame, Canvas):
+        return to_shape(as_image(image), frame.height, frame.width)
+    return to_square(image, _longer_side(frame), "whole" if isinstance(frame, int) else "centre")
 
 
 def _target(frame: Canvas, content: bytes, options: ReadOptions) -> np.ndarray:

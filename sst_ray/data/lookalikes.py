@@ -1,43 +1,101 @@
-"""Finds copies of images, also when they were resized or saved again."""
+"""Finds copies of images by their signatures, also when they were resized or saved again. See docs/copies.md."""
 
 import numpy as np
+from scipy.spatial import KDTree
 
-_GRID = 8
-_CACHED_VALUES = 1 << 17
+from sst_ray.data.signature import CHROMA, CLIPPED, FLAT, HEIGHT, HORIZONTAL, LUMA, VERTICAL, WIDTH
 
+_ORDER = VERTICAL + HORIZONTAL
+_BANDS = np.array([(low <= _ORDER) & (high > _ORDER) for low, high in ((1, 4), (4, 8), (8, 16))], np.float32).T
+_COARSE = slice(1, int(np.sum(_ORDER < 8)))
+_FINE = slice(int(np.sum(_ORDER < 6)), LUMA.stop)
 
-def signatures(pixels: np.ndarray) -> np.ndarray:
-    """An 8 by 8 colour thumbnail of each square image, flattened."""
-    side = pixels.shape[1]
-    edges = np.linspace(0, side, _GRID + 1)
-    covered = np.clip(edges[:, None] - np.arange(side), 0, 1)  # cells need not end on whole pixels
-    weights = (np.diff(covered, axis=0) * _GRID / side).astype(np.float32)
-    few_at_once = np.array_split(pixels.reshape(len(pixels), side, -1), 1 + pixels.size // _CACHED_VALUES)
-    cells = [weights @ (weights @ part.astype(np.float32)).reshape(-1, side, 3) for part in few_at_once]
-    return np.concatenate(cells).round().astype(np.uint8).reshape(len(pixels), -1)
+# The search. Distances and errors are in grey levels.
+_MEAN_WEIGHT = 0.1  # rounding can shift a plain image's mean colour by more than all its detail
+_NEIGHBOURS = 8
+_FARTHEST = 8.0
+_AT_ONCE = 256
+
+# What copying may change. A frequency of 1 is the highest that the smaller image of a pair can hold.
+_HIGHEST_FREQUENCY = 0.6  # above it, little survives
+_PIXEL_ERROR = 3.3  # JPEG's, at a quality of about 70
+_CONTRAST_ERROR = 0.1  # a pixel's further error, as a share of the image's contrast
+_JPEG_CORNER = 0.4  # the frequency from which JPEG's steps grow quickly
+_BLUR = 1.6  # the share of a coefficient that resizing takes, over the square of its frequency
+_ALIASING = 0.004  # the share that depends on the scale of decoding, for each order
+_LEAST_ERROR = 0.01
+_ROUNDING_ERROR = 0.6  # of the mean: in plain parts, all pixels are rounded the same way
+_COLOUR_ERROR, _COLOUR_NOISE = 1.2, 10.0  # JPEG keeps colour coarsely; the second multiplies a coefficient's noise
+# Where ripples are cut off at black or white, strokes gain weight. These are for an image that is all black or white.
+_CLIPPING_GAIN, _CLIPPING_ERROR, _MOST_CLIPPING_ERROR = 0.6, 0.15, 3.0
+
+# What tells a copy from another image that is as near.
+_SAME = 1e-3
+_LEAST_CORRELATION = 0.55
+_RIVAL, _RIVAL_RATIO = 3, 0.7  # a copy is this much nearer to its original than to its fourth nearest image
+_FLAT, _FLATTER = 0.65, 0.2
 
 
 class Lookalikes:
-    """An image is a copy of a known one if it is very near it, both for its contrast and for how unusual it is.
-
-    Plain images such as open water all resemble each other, so only an exact match counts for them.
-    """
+    """Known images, indexed to tell whether others are copies of them."""
 
     def __init__(self, known: np.ndarray) -> None:
-        self.known = np.unique(known, axis=0).astype(np.float32) - 128
-        self.norms = np.square(self.known).sum(1)
-        cells = self.known.reshape(len(self.known), -1, 3)
-        contrast = np.square(cells - cells.mean(1, keepdims=True)).sum((1, 2))
-        nearest = [np.where(part > 0, part, np.inf).min(1) for part in map(self._distances, self._split(self.known))]
-        self.radius = np.minimum(0.05**2 * contrast, 0.25**2 * np.concatenate(nearest))
+        known = known[known[:, HEIGHT] > 0]
+        whole_rows = np.ascontiguousarray(known).view(f"V{known.shape[1] * known.itemsize}")
+        self._known = known[np.unique(whole_rows, return_index=True)[1]]
+        self._tree = KDTree(_coarse(self._known))
 
     def among(self, candidates: np.ndarray) -> np.ndarray:
-        parts = self._split(candidates)
-        return np.concatenate([(self._distances(p.astype(np.float32) - 128) <= self.radius).any(1) for p in parts])
+        """Marks the candidates that are copies."""
+        parts = np.array_split(candidates, 1 + len(candidates) // _AT_ONCE)
+        return np.concatenate([self._among(part) for part in parts])
 
-    def _split(self, signatures: np.ndarray) -> list[np.ndarray]:
-        return np.array_split(signatures, 1 + len(signatures) * len(self.known) // (1 << 23))
+    def _among(self, candidates: np.ndarray) -> np.ndarray:
+        distances, neighbours = self._tree.query(_coarse(candidates), _NEIGHBOURS, distance_upper_bound=_FARTHEST)
+        rows, ranks = np.nonzero(np.isfinite(distances) & (candidates[:, [HEIGHT]] > 0))
+        copy, original = candidates[rows].astype(np.float32), self._known[neighbours[rows, ranks]].astype(np.float32)
+        # Being near is not enough: so are all tiles of open water, and all forms of one kind.
+        same = (np.abs(copy - original)[:, LUMA] <= _SAME).all(1)
+        stands_out = distances[rows, ranks] <= _RIVAL_RATIO * distances[rows, _RIVAL]
+        likely = same | (stands_out & _shares_detail(copy, original)) | _has_lost_grain(copy, original)
+        return np.isin(np.arange(len(candidates)), rows[likely][_is_near(copy[likely], original[likely])])
 
-    def _distances(self, centred: np.ndarray) -> np.ndarray:
-        """Squared. These are whole numbers under 2**24, so float32 holds them exactly."""
-        return np.square(centred).sum(1)[:, None] + self.norms - 2 * centred @ self.known.T
+
+def _coarse(signatures: np.ndarray) -> np.ndarray:
+    means = signatures[:, [LUMA.start, CHROMA.start, CHROMA.start + 1]].astype(np.float64)
+    return np.hstack([_MEAN_WEIGHT * means, signatures[:, _COARSE]])
+
+
+def _shares_detail(copy: np.ndarray, original: np.ndarray) -> np.ndarray:
+    ours, theirs = copy[:, _FINE], original[:, _FINE]
+    lengths = np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1)
+    return np.asarray((ours * theirs).sum(1) > _LEAST_CORRELATION * lengths)
+
+
+def _has_lost_grain(copy: np.ndarray, original: np.ndarray) -> np.ndarray:
+    """JPEG leaves of a plain image little but its colour. Another plain image would have grain of its own."""
+    return np.asarray(copy[:, FLAT] >= np.maximum(original[:, FLAT] + _FLATTER, _FLAT))
+
+
+def _is_near(copy: np.ndarray, original: np.ndarray) -> np.ndarray:
+    """Whether each pair differs by no more than resizing and JPEG explain, in colour and in each band of detail."""
+    height, width = (np.minimum(copy[:, [side]], original[:, [side]]) for side in (HEIGHT, WIDTH))
+    frequency = np.hypot(VERTICAL / height, HORIZONTAL / width)
+    kept = (_ORDER > 0) & (frequency < _HIGHEST_FREQUENCY)
+    ours, theirs = copy[:, LUMA] * kept, original[:, LUMA] * kept
+    power = np.maximum(ours**2, theirs**2)
+    contrast = np.sqrt(power.sum(1, keepdims=True))
+    noise = (_PIXEL_ERROR**2 + (_CONTRAST_ERROR * contrast) ** 2) / (height * width)  # a mean over all pixels
+    clipped = np.maximum(copy[:, [CLIPPED]], original[:, [CLIPPED]])
+    clipping = np.minimum(_CLIPPING_ERROR * clipped, _MOST_CLIPPING_ERROR / (contrast + _SAME))
+
+    allowed = noise * (1 + (frequency / _JPEG_CORNER) ** 4)
+    allowed = allowed + power * ((_BLUR * frequency**2) ** 2 + (_ALIASING * _ORDER) ** 2 + clipping**2)
+    allowed += (_ROUNDING_ERROR / (1 + _ORDER) ** 2) ** 2 + _LEAST_ERROR**2
+    most = 1 + _CLIPPING_GAIN * clipped
+    gain = np.clip(((ours * theirs) @ _BANDS) / (theirs**2 @ _BANDS + _SAME**2), 1 / most, most)
+    in_detail = (ours - theirs * (gain @ _BANDS.T)) ** 2 @ _BANDS <= (allowed * kept) @ _BANDS
+
+    colour = (copy - original)[:, np.r_[LUMA.start, CHROMA]]
+    in_colour = colour**2 <= _COLOUR_ERROR**2 + _COLOUR_NOISE**2 * noise + (_MOST_CLIPPING_ERROR * clipped) ** 2
+    return np.asarray(in_detail.all(1) & in_colour.all(1))

@@ -9,8 +9,7 @@ import pyarrow.compute as pc
 
 from sst_ray.config.run import RunSettings
 from sst_ray.data import large
-from sst_ray.data.load import load
-from sst_ray.data.lookalikes import Lookalikes, signatures
+from sst_ray.data.load import read_signatures
 from sst_ray.data.names import distinct
 from sst_ray.data.options import Role
 from sst_ray.data.rows import (
@@ -19,7 +18,6 @@ from sst_ray.data.rows import (
     fingerprint,
     refuse_mostly_unreadable,
     skipped_rows,
-    split,
     values,
     with_columns,
     without,
@@ -27,9 +25,8 @@ from sst_ray.data.rows import (
 from sst_ray.data.source import list_source, own_split
 from sst_ray.data.stream import Segment, open_stream
 from sst_ray.errors import InputError
+from sst_ray.recipes.reserved import Reserved, SignedRows, copies
 from sst_ray.tasks.targets import matrix
-
-_SIGNATURE_SIDE = 64
 
 
 @dataclass
@@ -61,18 +58,13 @@ class Sources:
         self._noted(listing)
         return segments
 
-    def readable(self, rows: pa.Table) -> tuple[pa.Table, np.ndarray]:
-        """The rows that can be decoded, and their signatures."""
-        causes: dict[int, str] = {}
-        marks = []
-        for number, piece in enumerate(split(rows, 2048)):
-            loaded = load(piece, _SIGNATURE_SIDE)
-            causes |= {2048 * number + at: cause for at, cause in loaded.causes.items()}
-            marks.append(signatures(loaded.pixels))
+    def readable(self, rows: pa.Table) -> SignedRows:
+        """The rows that can be decoded."""
+        marks, causes = read_signatures(rows)
         unreadable = skipped_rows(rows, causes)
         refuse_mostly_unreadable(len(rows) - len(causes), unreadable)
         self.skipped += unreadable
-        return without(rows, causes), np.delete(np.concatenate(marks), list(causes), 0)
+        return SignedRows(rows, marks).without(causes)
 
     def _noted(self, listing: Listing) -> Listing:
         self.skipped += listing.skipped
@@ -87,7 +79,7 @@ class Inputs:
     val: pa.Table | None
     test: pa.Table | None
     classes: list[str]
-    reserved: dict[str, Lookalikes] = field(default_factory=dict)  # by flag: images that must stay out of training
+    reserved: dict[str, Reserved] = field(default_factory=dict)  # by flag
 
     @property
     def headline(self) -> str:
@@ -150,11 +142,3 @@ def refuse_unknown_classes(rows: pa.Table, classes: list[str], flag: str) -> Non
             f"{unknown[0]!r}; its classes are {', '.join(map(repr, classes[:5]))}{', ...' * (len(classes) > 5)}. "
             "Classes are matched by name: rename or remove those."
         )
-
-
-def copies(marks: np.ndarray, reserved: dict[str, Lookalikes]) -> dict[int, str]:
-    return {
-        int(at): f"a copy of an image in {flag}"
-        for flag, lookalikes in reserved.items()
-        for at in np.flatnonzero(lookalikes.among(marks))
-    }

@@ -3,18 +3,19 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import pyarrow as pa
 
 from sst_ray.config.train import TrainSettings
-from sst_ray.data.lookalikes import Lookalikes
 from sst_ray.data.options import Role
 from sst_ray.data.rows import skipped_rows, without
 from sst_ray.errors import InputError
 from sst_ray.models.description import Description
 from sst_ray.models.origins import Origin
-from sst_ray.recipes.inputs import Inputs, Sources, copies, joined
+from sst_ray.recipes.inputs import Inputs, Sources, joined
+from sst_ray.recipes.reserved import Reserved, began_in_format_1, copies, format_1_thumbnails, independent
 from sst_ray.recipes.run import BaseRun
 from sst_ray.stages.predict import Predict
 from sst_ray.stages.predictor import Outputs
@@ -65,15 +66,16 @@ def read_sets(
         named = dict.fromkeys(sources.given_or_part(given, whole, role) for whole in settings.labeled)  # type: ignore[arg-type]
         if tables := [labelled(source, role) for source in named if source]:  # type: ignore[arg-type]
             judges[role] = joined(tables, sources.skipped)
-    if not settings.val and len(judges) == 2 and judges["val"]["key"].equals(judges["test"]["key"]):
-        del judges["val"]  # --test names the source's own val part, which must then choose nothing
     stream = [segment for source in settings.unlabeled for segment in sources.stream(source)]
     labeled, marks = sources.readable(labeled)
-    reserved = {}
-    for role, rows in judges.items():
-        judges[role], theirs = sources.readable(rows)
-        reserved[f"--{role}"] = Lookalikes(theirs)
+    signed = {role: sources.readable(rows) for role, rows in judges.items()}
+    reserved = {
+        f"--{role}": Reserved(theirs, partial(format_1_thumbnails, rows)) for role, (rows, theirs) in signed.items()
+    }
+    signed = independent(signed, "--", sources.skipped, sources.notes, val_is_named=bool(settings.val))
     copied = copies(marks, reserved)
+    if reserved and began_in_format_1(settings.out):  # its finished stages were trained without these
+        copied |= copies(format_1_thumbnails(labeled), reserved)
     if len(copied) > len(labeled) / 2:
         raise InputError(
             f"{len(copied)} of the {len(labeled)} images of --labeled are each {next(iter(copied.values()))}. "
@@ -83,7 +85,7 @@ def read_sets(
     return {
         "val": None,
         "test": None,
-        **judges,
+        **{role: each.rows for role, each in signed.items()},
         "labeled": without(labeled, copied),
         "stream": stream,
         "reserved": reserved,

@@ -52,8 +52,8 @@ def decoded(pieces: Iterable[tuple[pa.Table, bytes]], frame: Frame) -> ray.data.
 
 def unpack(block: pa.Table) -> Iterator[tuple[Loaded, pa.Table, bytes]]:
     for pixels, facts, rows, note in zip(*block.select(["pixels", "facts", "rows", "note"]).columns, strict=True):
-        shape, causes = pickle.loads(facts.as_py())
-        loaded = Loaded(np.frombuffer(pixels.as_buffer(), np.uint8).reshape(shape), causes)
+        shape, causes, signatures = pickle.loads(facts.as_py())
+        loaded = Loaded(np.frombuffer(pixels.as_buffer(), np.uint8).reshape(shape), causes, signatures)
         yield loaded, pickle.loads(rows.as_py()), note.as_py()
 
 
@@ -79,8 +79,9 @@ def call_each(calls: list[Callable[[], int]]) -> Iterator[int]:
 
 def _decode(block: pa.Table, frame: Frame) -> Any:
     for item in block.to_pylist():
-        pixels, causes = load(pickle.loads(item["rows"]), frame)
+        loaded = load(pickle.loads(item["rows"]), frame)
+        pixels, facts = loaded.pixels, (loaded.pixels.shape, loaded.causes, loaded.signatures)
         buffers = [None, pa.py_buffer(np.array([0, pixels.nbytes], np.int64)), pa.py_buffer(pixels)]
         column = pa.Array.from_buffers(pa.large_binary(), 1, buffers)
         passed = {name: [item[name]] for name in ("rows", "note")}
-        yield pa.table({"pixels": column, "facts": [pickle.dumps((pixels.shape, causes))], **passed})
+        yield pa.table({"pixels": column, "facts": [pickle.dumps(facts)], **passed})

@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from sst_ray.data import large
-from sst_ray.data.load import Frame, Loaded, load
-from sst_ray.data.lookalikes import signatures
+from sst_ray.data.load import Frame, Loaded, Signed, load
 from sst_ray.devices import Precision, keep_freed_memory
 from sst_ray.models import int8
 from sst_ray.models.description import Description
@@ -44,7 +43,9 @@ class Outputs(NamedTuple):
         return [self.top, self.signature, self.embedding, self.view, self.tally, self.maps, self.tile]
 
     def frame(self, description: Description) -> Frame:
-        return None if self.tally or self.maps else description.square
+        if self.tally or self.maps:
+            return None
+        return Signed(description.square) if self.signature else description.square
 
 
 SCREENING = Outputs(top=0, signature=True)  # needs no model: it finds unreadable images, and copies
@@ -93,7 +94,8 @@ class Predictor:
             if outputs.embedding:
                 extras["embedding"] = matrix_column(embeddings.astype(np.float16))
         if outputs.signature:
-            extras["signature"] = matrix_column(signatures(loaded.pixels))
+            assert loaded.signatures is not None
+            extras["signature"] = matrix_column(loaded.signatures)
         return with_columns(rows, cause=pa.array([causes.get(at) for at in range(len(rows))], pa.string()), **extras)
 
     def _try_int8(self, job: Job, first: Loaded, outputs: Outputs) -> None:

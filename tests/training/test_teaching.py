@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 from scipy import stats
 
-from sst_ray.data.lookalikes import Lookalikes, signatures
 from sst_ray.tasks import metrics
 from sst_ray.tasks.scored import Scored
 from sst_ray.teaching.linear import Head, Space, folds
@@ -131,15 +130,6 @@ def test_calibration_undoes_overconfidence():
     honest = random.dirichlet([0.3] * 5, 4000)
     truth = (honest.cumsum(1) < random.random((4000, 1))).sum(1)
     assert metrics.best_temperature(metrics.tempered(honest, 0.25), truth) == pytest.approx(4, rel=0.15)
-
-
-def test_plain_images_are_copies_only_when_equal():
-    random = np.random.default_rng(0)
-    water = (100 + random.integers(0, 6, (60, 8, 8, 3))).astype(np.uint8)
-    photos = random.integers(10, 245, (60, 8, 8, 3)).astype(np.uint8)
-    known = Lookalikes(signatures(np.concatenate([water[:30], photos[:30]])))
-    assert known.among(signatures(water)).tolist() == [True] * 30 + [False] * 30
-    assert known.among(signatures(photos + random.integers(0, 3, photos.shape))).tolist() == [True] * 30 + [False] * 30
 
 
 def test_two_images_cannot_show_a_clear_lead():

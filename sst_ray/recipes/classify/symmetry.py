@@ -5,7 +5,7 @@ import torch
 
 from sst_ray.config.schedule import Augment
 from sst_ray.data.load import load
-from sst_ray.data.lookalikes import signatures
+from sst_ray.data.thumbnails import thumbnails
 from sst_ray.recipes.classify.run import Run
 from sst_ray.recipes.classify.teacher import Trunk, true_classes
 from sst_ray.stages.predictor import VIEWS, Outputs, View
@@ -28,7 +28,7 @@ def safe_augment(run: Run, trunk: Trunk | None) -> Augment:
 
     def safe(view: View) -> bool:
         pixels = load(rows, 32).pixels
-        plain, changed = (torch.from_numpy(signatures(VIEWS[name](pixels))) for name in ("", view))
+        plain, changed = (torch.from_numpy(thumbnails(VIEWS[name](pixels))) for name in ("", view))
         if accuracy_kept(plain, changed, truth[places]) < _LEAST_KEPT_BY_PIXELS[view]:
             return False
         if trunk is None:

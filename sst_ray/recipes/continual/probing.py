@@ -9,19 +9,20 @@ import pyarrow as pa
 import torch
 
 from sst_ray.data import shots
-from sst_ray.data.lookalikes import Lookalikes
-from sst_ray.data.rows import counts
+from sst_ray.data.load import read_signatures
+from sst_ray.data.rows import Skipped, counts
+from sst_ray.data.thumbnails import are_thumbnails
 from sst_ray.errors import InputError
 from sst_ray.models.classifier import Classifier
 from sst_ray.models.store import load_model, model_folder, save_model
 from sst_ray.recipes.continual.inputs import ProbeSet, Run
-from sst_ray.recipes.inputs import copies
+from sst_ray.recipes.reserved import Reserved, SignedRows, copies, format_1_thumbnails, independent
 from sst_ray.stages.predict import Predict
 from sst_ray.stages.predictor import Outputs
 from sst_ray.stages.stage import Record
 from sst_ray.tasks import metrics
 from sst_ray.tasks.scored import Scored
-from sst_ray.tasks.targets import class_numbers, matrix
+from sst_ray.tasks.targets import class_numbers, matrix, matrix_column, with_columns
 from sst_ray.teaching.evaluation import Examples, linear_probe, nearest_neighbours
 from sst_ray.teaching.linear import Head
 
@@ -35,12 +36,41 @@ class Probing:
     sets: dict[str, ProbeSet]  # the main probe's name is "probe"
     task_classes: list[list[str]]  # empty unless each task has classes of its own
 
+    @classmethod
+    def of(cls, run: Run, start: str, task_classes: list[list[str]]) -> "Probing":
+        """Also reserves all validation and test images, of which a budget may use only some."""
+        inputs = run.inputs
+        sets = {"probe": inputs.probe} if inputs.probe else {}
+        sets |= {f"transfer to {name}": probe for name, probe in inputs.transfer.items()}
+        probing, skipped, notes = cls(run, sets, task_classes), list[Skipped](), list[str]()
+        for title, probe in sets.items():
+            signed = {
+                part: SignedRows(rows, read_signatures(rows)[0])
+                for part, rows in probe.parts.items()
+                if part != "train"
+            }
+            for part, each in signed.items():
+                stored = partial(probing._format_1_thumbnails, start, title, part, each.rows)
+                inputs.reserved[f"the {part} set of {title}"] = Reserved(each.signatures, stored)
+            kept = independent(signed, "--probe-", skipped, notes, val_is_named=bool(run.settings.probe_val))
+            probe.val, probe.test = (kept[part].rows if part in kept else None for part in ("val", "test"))
+        if inputs.probe:
+            inputs.val, inputs.test = inputs.probe.val, inputs.probe.test
+        run.summary.skip(skipped)
+        for note in notes:
+            run.note(note)
+        return probing
+
+    def _format_1_thumbnails(self, start: str, title: str, part: str, rows: pa.Table) -> np.ndarray:
+        used = self.sets[title].parts.get(part, rows)
+        return format_1_thumbnails(used, self.run.description(start).read_size)
+
     @property
     def images(self) -> int:
         return sum(len(rows) for probe in self.sets.values() for rows in probe.parts.values())
 
-    def within(self, images: int) -> "Probing":
-        """With fewer images of each class, where that many are all that the budget allows."""
+    def keep_within(self, images: int) -> None:
+        """Keeps fewer images of each class, where that many are all that the budget allows."""
         parts = {(name, part): rows for name, probe in self.sets.items() for part, rows in probe.parts.items()}
         sizes = {place: np.array(list(counts(rows["label"]).values())) for place, rows in parts.items()}
         most = {place: int(each.max()) for place, each in sizes.items()}
@@ -59,7 +89,7 @@ class Probing:
                 self.run.note(
                     f"To fit the budget, {name} uses {kept((name, part)):,} of its {len(rows):,} {part} images."
                 )
-        return replace(self, sets=sets)
+        self.sets = sets
 
     def embeddings(self, name: str, model: str) -> dict[str, dict[str, Predict]]:
         return {
@@ -83,7 +113,7 @@ class Probing:
 
     def _probe(self, title: str, model: str, stages: dict[str, Predict], tasks: list[list[str]], folder: str) -> Record:
         classes, rate = self.sets[title].classes, self.run.settings.probe_lr
-        tables = {part: stage.result(["key", "label", "embedding", "signature"]) for part, stage in stages.items()}
+        tables = {part: _features(stage) for part, stage in stages.items()}
         train, val, test = examples(tables, classes)
         head, record = score_features(train, val, test, len(classes), rate)
         judged = test or val
@@ -98,9 +128,19 @@ class Probing:
         return {"images": sum(map(len, tables.values())), **record}
 
 
+def _features(stage: Predict) -> pa.Table:
+    """Where a stage of format 1 holds thumbnails, the signatures are read from the files."""
+    tables = []
+    for table in stage.parts():
+        if are_thumbnails(matrix(table, "signature")):
+            table = with_columns(table, signature=matrix_column(read_signatures(table)[0]))
+        tables.append(table.select(["label", "embedding", "signature"]))
+    return pa.concat_tables(tables).combine_chunks()
+
+
 def examples(tables: dict[str, pa.Table], classes: list[str]) -> tuple[Examples, Examples, Examples | None]:
     """Training, validation and test features. Copies of the others are left out of the first."""
-    reserved = {part: Lookalikes(matrix(table, "signature")) for part, table in tables.items() if part != "train"}
+    reserved = {part: Reserved(matrix(table, "signature")) for part, table in tables.items() if part != "train"}
     copied = copies(matrix(tables["train"], "signature"), reserved)
     if len(copied) > len(tables["train"]) / 2:
         raise InputError(

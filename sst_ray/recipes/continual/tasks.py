@@ -10,7 +10,6 @@ import torch
 from sst_ray.config.continual import JOINT_METHODS, ContinualSettings
 from sst_ray.config.schedule import Schedule
 from sst_ray.data.load import typical_side
-from sst_ray.data.lookalikes import Lookalikes
 from sst_ray.data.rows import counts
 from sst_ray.data.stream import Segment
 from sst_ray.errors import InputError, RunError
@@ -44,13 +43,10 @@ def learn_continually(run: Run, phases: list[Phase]) -> None:
     if settings.init == "scratch" and settings.plans_itself:
         origin = affordable_from_scratch(run, lambda origin: origin.describe([], side, settings.size))
     start = run.new_model(origin, origin.describe([], side, settings.size), settings.seed)
-    sets = ({"probe": run.inputs.probe} if run.inputs.probe else {}) | {
-        f"transfer to {n}": s for n, s in run.inputs.transfer.items()
-    }
-    probing = Probing(run, sets, _task_classes(run, [segment for phase in phases for segment in phase.segments]))
+    probing = Probing.of(run, start, _task_classes(run, [segment for phase in phases for segment in phase.segments]))
     if first.budget and probing.images:
         allowed = PROBE_SHARE * first.budget * inference_rate(run, start) / _probings(settings, first)
-        probing = probing.within(int(allowed))
+        probing.keep_within(int(allowed))
 
     learner = _Learner(run, start, start, probing, History(run), sum(len(phase.segments) for phase in phases))
     learner.begin()
@@ -95,14 +91,10 @@ class _Learner:
     probe_seconds: float = 0
 
     def begin(self) -> None:
-        """The starting backbone's probe is the floor. Its test images are kept out of all tasks."""
+        """The starting backbone's probe is the floor."""
         run, before = self.run, self.run.summary.worked
         self.history.add("start", self.start, self.probing.scores("start", self.start))
         self.probe_seconds = run.summary.worked - before
-        for title, parts in self.probing.embeddings("start", self.start).items():
-            for part in parts.keys() - {"train"}:
-                marks = matrix(parts[part].result(["signature"]), "signature")
-                run.inputs.reserved[f"the {part} set of {title}"] = Lookalikes(marks)
 
     def learn(self, segment: Segment, coming: list[Segment]) -> None:
         run, method = self.run, self.run.settings.method
