@@ -57,7 +57,7 @@ class _Lease:
         self._beating: threading.Thread | None = None
 
     def take(self) -> bool | None:
-        number = max(map(int, storage.names_in(self._url)), default=0)
+        number = self._last_number()
         state = number, storage.read_bytes(f"{self._url}/{number}") if number else _FREE
         if self._seen is None or self._seen[0] != state:
             self._alive, self._seen = self._seen is not None, (state, time.monotonic())
@@ -65,12 +65,14 @@ class _Lease:
             self._seen = state, time.monotonic()
         if state[1] != _FREE and time.monotonic() - self._seen[1] < _EXPIRY_SECONDS:
             return False if self._alive else None
-        fs, path = storage.filesystem(f"{self._url}/{number + 1}")
-        try:
-            fs.pipe_file(path, uuid.uuid4().bytes, mode="create")
-        except FileExistsError:
+        own = f"{self._url}/{number + 1}"
+        if not storage.create(own, uuid.uuid4().bytes):
             return False
-        self._beating = threading.Thread(target=self._beat, args=[f"{self._url}/{number + 1}"], daemon=True)
+        # If that took many attempts, the object may have stood still until another process took over.
+        storage.write_bytes(own, uuid.uuid4().bytes)
+        if self._last_number() > number + 1:
+            return False
+        self._beating = threading.Thread(target=self._beat, args=[own], daemon=True)
         self._beating.start()
         return True
 
@@ -78,6 +80,9 @@ class _Lease:
         self._released.set()
         if self._beating:
             self._beating.join(_BEAT_SECONDS)
+
+    def _last_number(self) -> int:
+        return max((int(name) for name in storage.names_in(self._url) if name.isdecimal()), default=0)
 
     def _writes_are_slow(self) -> bool:
         start = time.monotonic()

@@ -2,14 +2,14 @@
 
 import contextlib
 import errno
+import glob
 import json
 import os
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
-from functools import cache, partial
+from functools import partial
 from typing import Any, BinaryIO
-from urllib.parse import urlsplit
 
 import fsspec
 import pyarrow as pa
@@ -17,7 +17,10 @@ import pyarrow.parquet as pq
 import xxhash
 
 from sst_ray.errors import InputError, StorageError
-from sst_ray.retries import briefly, retried
+from sst_ray.retries import answer_seconds, briefly, retried
+from sst_ray.stores import addresses
+
+_S3 = ("s3://", "s3a://")
 
 
 def is_local(url: str) -> bool:
@@ -25,44 +28,42 @@ def is_local(url: str) -> bool:
 
 
 def absolute(location: str | os.PathLike[str]) -> str:
-    """The form of a user's path or URL that means the same in every process."""
+    """The form of a user's path or URL that means the same in every process, and holds no secret."""
     url = os.fspath(location).removeprefix("file://")
     if is_local(url):
         return os.path.abspath(os.path.expanduser(url))
-    parts = urlsplit(url)
-    if parts.password is not None:
-        raise InputError(
-            f"The {parts.scheme}:// address holds a password, which would be written to the run folder. "
-            "Remove it and give credentials through the environment."
-        )
-    return url.rstrip("/")
+    return addresses.without_secret(url).rstrip("/")
 
 
 def filesystem(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
+    """Other processes write to the same folders, so it remembers no listing.
+
+    fsspec's `rm`, `cat`, `get`, `put`, `copy` and `mv` expand globs in a path. Use this module's functions instead.
+    """
+    # fsspec does not parse these three kinds, as `::` and the like are legal in their names.
     if is_local(url):
-        return fsspec.filesystem("file"), url  # not parsed: `::` and the like are legal in a file name
+        return fsspec.filesystem("file"), url
+    if url.startswith(_S3):
+        from sst_ray.stores.s3 import S3
+
+        return S3(use_listings_cache=False), url.partition("://")[2].rstrip("/")
+    if addresses.is_web(url):
+        from sst_ray.stores.web import Web
+
+        return Web(), url
     try:
-        # Other processes write to the same folders, so a remembered listing would be stale.
-        unsigned = {"anon": True} if url.startswith("s3://") and not _has_aws_credentials() else {}
-        return fsspec.url_to_fs(url, use_listings_cache=False, **unsigned)
+        return fsspec.url_to_fs(url, use_listings_cache=False)
     except (ImportError, ValueError) as error:
         raise InputError(f"{url}: {error}. Check the address, or install the package for its protocol.") from error
-
-
-@cache
-def _has_aws_credentials() -> bool:
-    """Without any, a public bucket can still be read."""
-    import botocore.session
-
-    return bool(fsspec.config.conf.get("s3") or botocore.session.get_session().get_credentials())
 
 
 def exists(url: str) -> bool:
     if is_local(url):
         return os.path.exists(url)
     fs, path = filesystem(url)
-    try:
-        return bool(retried(lambda: fs.info(path), url))  # fsspec's `exists` takes a store that is down for a no
+    limit = {"timeout": answer_seconds()} if fs.async_impl and not url.startswith(_S3) else {}  # S3 sets its own
+    try:  # fsspec's `exists` takes a store that is down for a no
+        return bool(retried(lambda: fs.info(path, **limit), url))
     except FileNotFoundError:
         return False
 
@@ -77,9 +78,14 @@ def names_in(url: str) -> list[str]:
 
 
 def remove(url: str) -> None:
+    """A file, or a folder with all that it holds."""
     fs, path = filesystem(url)
     with contextlib.suppress(FileNotFoundError):
-        retried(lambda: fs.rm(path if is_local(url) and fs.isdir(path) else [path], recursive=True), url)
+        if is_local(url) or url.startswith(_S3) or not glob.has_magic(path):
+            retried(lambda: fs.rm([path], recursive=True), url)
+        else:  # `rm` would take `exp[1]` for a glob that matches `exp1`
+            for file in retried(lambda: fs.find(path), url):
+                retried(partial(fs.rm_file, file), url)
 
 
 def read_bytes(url: str) -> bytes:
@@ -94,6 +100,23 @@ def write_bytes(url: str, content: bytes) -> None:
     else:
         fs, path = filesystem(url)
         retried(lambda: fs.pipe_file(path, content), url)  # an object appears whole or not at all
+
+
+def create(url: str, content: bytes) -> bool:
+    """Writes a small object unless there is one. Of callers that race, each with its own content, one gets True."""
+    fs, path = filesystem(url)
+
+    def attempt() -> bool:
+        try:
+            fs.pipe_file(path, content, mode="create")
+        except OSError as refusal:  # stores word it differently, and the object may be ours, with its answer lost
+            try:
+                return bool(fs.cat_file(path) == content)
+            except FileNotFoundError:
+                raise refusal from None
+        return True
+
+    return retried(attempt, url)
 
 
 @contextlib.contextmanager

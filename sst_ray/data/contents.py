@@ -1,11 +1,13 @@
 """Finds the images in a source's files, looking into each shard once."""
 
 import contextlib
+import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import pyarrow as pa
 
@@ -15,7 +17,8 @@ from sst_ray.data.files import reading
 from sst_ray.data.names import distinct, is_image, is_parquet, is_shard
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.readers import archive, packed, parquet
-from sst_ray.data.readers.member import DOCUMENT, Contents
+from sst_ray.data.readers.archive import Inner
+from sst_ray.data.readers.member import DOCUMENT, Contents, Member
 from sst_ray.data.rows import SCHEMA, File, Skipped, make_rows
 from sst_ray.data.unpack import Place
 from sst_ray.threads import map_ahead
@@ -23,6 +26,7 @@ from sst_ray.threads import map_ahead
 _INDEX_FORMAT = 3
 _FEW_SHARDS = 256  # up to this many, each has an index of its own
 _GROUP_BYTES, _GROUP_SHARDS = 2 << 30, 128  # on average
+_INNER_GROUPS, _LEAST_INNER_GROUP_BYTES = 256, 16 << 20  # into which an archive of archives is cut
 WORTH_SPREADING_BYTES = 2 << 30
 _THREADS = 16
 
@@ -52,15 +56,15 @@ def find_contents(source: str, files: list[File], cache: str | None, options: Re
         elif contents.admits(file.name, file.size, options):
             loose.append(file)
     groups = [Group(source, some, cache, options) for some in grouped(shards)]
+    is_local = all(storage.is_local(url) for url in [cache or "", *(file.url for file in shards)])
+    threads = 1 if is_local else _THREADS
     if groups and cache and (spread := _spread.get()):
-        kept = {f"{cache}/{name}" for name in storage.names_in(cache)}
-        missing = [group for group in groups if f"{group.url}.json" not in kept]
-        if len(missing) > 1 and sum(file.size for group in missing for file in group.files) > WORTH_SPREADING_BYTES:
-            spread([group.count for group in missing])
+        _spread_missing(groups, cache, spread)
+        outlines = map_ahead(Group.outline, [group for group in groups if group.is_divisible], threads)
+        _spread_missing([inner for outline in outlines for inner in outline], cache, spread)
 
     def tables() -> Iterator[pa.Table]:
-        is_local = all(storage.is_local(url) for url in [cache or "", *(file.url for file in shards)])
-        for found in map_ahead(Group.contents, groups, 1 if is_local else _THREADS):
+        for found in _contents_of(groups, threads):
             contents.extend(found)
             yield from contents.tables
             contents.tables.clear()
@@ -68,6 +72,21 @@ def find_contents(source: str, files: list[File], cache: str | None, options: Re
 
     contents.tables = [large.gathered(tables())]
     return contents
+
+
+def _spread_missing(groups: list["Group"], cache: str, spread: Spread) -> None:
+    if len(groups) > 1:
+        kept = {f"{cache}/{name}" for name in storage.names_in(cache)}
+        missing = [group for group in groups if f"{group.url}.json" not in kept]
+        if len(missing) > 1 and sum(group.size for group in missing) > WORTH_SPREADING_BYTES:
+            spread([group.count for group in missing])
+
+
+def _contents_of(groups: list["Group"], threads: int) -> Iterator[Contents]:
+    for found, inner_groups in map_ahead(Group.contents, groups, threads):
+        yield found
+        if inner_groups:
+            yield from _contents_of(inner_groups, threads)
 
 
 def file_rows(source: str, files: list[File]) -> pa.Table:
@@ -95,42 +114,80 @@ def grouped(shards: list[File]) -> list[list[File]]:
 
 @dataclass
 class Group:
-    """Shards that share one index, which is kept in the folder `cache`."""
+    """Shards that share one index, which is kept in the folder `cache`.
+
+    The index of a large archive of archives holds only where those are. They form groups of their own.
+    """
 
     source: str
     files: list[File]
     cache: str | None
     options: ReadOptions
+    inner: Sequence[Inner] = ()  # if any, the group is these shards inside its one file
 
     @cached_property
     def url(self) -> str:
         settings = [self.options.image_column, self.options.label_column, self.options.max_file_bytes]
-        return f"{self.cache}/{storage.digest([_INDEX_FORMAT, self.source, self.files, settings])}"
+        name = [_INDEX_FORMAT, self.source, self.files, settings, *(shard.key for shard in self.inner)]
+        return f"{self.cache}/{storage.digest(name)}"
+
+    @property
+    def size(self) -> int:
+        return sum(shard.member.size for shard in self.inner) if self.inner else sum(file.size for file in self.files)
+
+    @property
+    def is_divisible(self) -> bool:
+        return len(self.files) == 1 and not self.inner and self.size > 2 * _LEAST_INNER_GROUP_BYTES
 
     def count(self) -> int:
-        return sum(map(len, self.contents().tables))
+        return sum(map(len, self.contents()[0].tables))
 
-    def contents(self) -> Contents:
-        if self.cache and (notes := storage.read_json(f"{self.url}.json")):
+    def contents(self) -> tuple[Contents, list["Group"]]:
+        """What it holds itself, and the groups inside it."""
+        if notes := self._notes():
             rows = storage.read_table(f"{self.url}.parquet").cast(SCHEMA)
             skipped, endings = [Skipped(*entry) for entry in notes["skipped"]], Counter(notes["other_endings"])
-            return Contents(self.source, [rows], set(notes["kinds"]), skipped, notes["doubts"], endings)
-        found = Contents(self.source)
+            found = Contents(self.source, [rows], set(notes["kinds"]), skipped, notes["doubts"], endings)
+            return found, self._inner_groups(_inner_shards(notes))
+        found, inner = Contents(self.source), []
         for file in self.files:
-            found.extend(self._index(file))
+            own, inner = self._index(file)
+            found.extend(own)
         if self.cache:
-            self.keep(found)
-        return found
+            self.keep(found, inner)
+        return found, self._inner_groups(inner)
 
-    def keep(self, found: Contents) -> None:
+    def outline(self) -> list["Group"]:
+        """The groups inside it, without reading its rows if its index is kept."""
+        return self._inner_groups(_inner_shards(notes)) if (notes := self._notes()) else self.contents()[1]
+
+    def keep(self, found: Contents, inner: Sequence[Inner] = ()) -> None:
         storage.write_table(f"{self.url}.parquet", large.compact(pa.concat_tables([make_rows([]), *found.tables])))
         notes = {"skipped": found.skipped, "doubts": found.doubts, "other_endings": found.other_endings}
-        storage.write_json(f"{self.url}.json", {"kinds": sorted(found.kinds), **notes})
+        storage.write_json(f"{self.url}.json", {"kinds": sorted(found.kinds), **notes, "inner": inner})
 
-    def _index(self, file: File) -> Contents:
-        reader = parquet if is_parquet(file.name) else archive
+    def _notes(self) -> Any:
+        return storage.read_json(f"{self.url}.json") if self.cache else None
+
+    def _inner_groups(self, inner: list[Inner]) -> list["Group"]:
+        most = min(max(self.size // _INNER_GROUPS, _LEAST_INNER_GROUP_BYTES), _GROUP_BYTES)
+        runs = itertools.groupby(inner, lambda shard: shard.member.offset // most)
+        return [replace(self, inner=list(shards)) for _, shards in runs]
+
+    def _index(self, file: File) -> tuple[Contents, list[Inner]]:
+        place = Place(file.url, file.stamp, 0, file.size)
         with reading(file.url):
-            found: Contents = packed.indexed(self.source, file) or reader.index(
-                self.source, file.name, Place(file.url, file.stamp, 0, file.size), self.options
-            )
-        return found
+            if self.inner:
+                found = Contents(self.source)
+                for shard in self.inner:
+                    found.extend(archive.index_inner(self.source, shard, place, self.options))
+                return found, []
+            if is_parquet(file.name):
+                return parquet.index(self.source, file.name, place, self.options), []
+            if known := packed.indexed(self.source, file):
+                return known, []
+            return archive.index(self.source, file.name, place, self.options, is_whole=not self.is_divisible)
+
+
+def _inner_shards(notes: dict[str, Any]) -> list[Inner]:
+    return [Inner(key, Member(*member), allowance) for key, member, allowance in notes.get("inner", ())]

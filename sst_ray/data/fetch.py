@@ -7,15 +7,15 @@ import pyarrow as pa
 
 from sst_ray import storage
 from sst_ray.data.options import from_decoding
-from sst_ray.data.ranges import GONE, read_range, within
+from sst_ray.data.ranges import GONE, read_range
 from sst_ray.data.readers import parquet, vision
 from sst_ray.data.rows import values
 from sst_ray.data.unpack import inflate, plain_file
 from sst_ray.errors import UnreadableImage
+from sst_ray.retries import REQUESTS_AT_ONCE
 
 _GAP_BYTES = 4096  # neighbours in a tar are a header apart, and are fetched in one request
 _SPAN_BYTES = 8 << 20
-_REQUESTS_AT_ONCE = 64
 _BLOCK_READERS = {"parquet": parquet.fetch, "torchvision": vision.fetch}
 
 Fetched = bytes | UnreadableImage
@@ -81,15 +81,12 @@ def _read_ranges(ranges: list[tuple[str, int, int]]) -> Iterator[tuple[int, Fetc
             remote[url.partition("://")[0]].append(number)
     for numbers in remote.values():
         fs, _ = storage.filesystem(ranges[numbers[0]][0])
-        for first in range(0, len(numbers), _REQUESTS_AT_ONCE):
-            together = numbers[first : first + _REQUESTS_AT_ONCE]
+        for first in range(0, len(numbers), REQUESTS_AT_ONCE):
+            together = numbers[first : first + REQUESTS_AT_ONCE]
             urls, starts, ends = (list(column) for column in zip(*(ranges[n] for n in together), strict=True))
             for number, data in zip(together, fs.cat_ranges(urls, starts, ends, on_error="return"), strict=True):
                 # A request that failed is made again by itself, where time-outs are waited for.
-                yield (
-                    number,
-                    _read(*ranges[number]) if isinstance(data, Exception) else within(data, *ranges[number][1:]),
-                )
+                yield number, _read(*ranges[number]) if isinstance(data, Exception) else data
 
 
 def _read(url: str, start: int, end: int) -> Fetched:

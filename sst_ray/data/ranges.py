@@ -2,13 +2,15 @@
 
 import io
 import os
-from typing import Any, BinaryIO
+from collections.abc import Callable
+from typing import Any, BinaryIO, cast
 
 from sst_ray import storage
 from sst_ray.errors import StorageError
 from sst_ray.retries import retried
 
 GONE = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
+LARGE_BLOCK_BYTES, _SMALL_BLOCK_BYTES = 16 << 20, 64 << 10
 
 
 def read_range(url: str, start: int, end: int) -> bytes:
@@ -17,21 +19,22 @@ def read_range(url: str, start: int, end: int) -> bytes:
             return os.pread(file.fileno(), end - start, start)
     fs, path = storage.filesystem(url)
     try:
-        return within(retried(lambda: fs.cat_file(path, start=start, end=end), url), start, end)
+        return bytes(retried(lambda: fs.cat_file(path, start=start, end=end), url))
     except PermissionError as error:  # credentials that have expired do not make every image a bad one
         raise StorageError(f"the store refuses to give {url} ({error})") from error
 
 
-def within(answer: bytes, start: int, end: int) -> bytes:
-    """A plain web server answers a request for a range with the whole file."""
-    return answer[start:end] if len(answer) > end - start else answer
-
-
 def open_range(url: str, start: int, size: int, sequential: bool = True) -> BinaryIO:
     """A range as a file of its own. A remote one that is read from end to end is fetched in large blocks."""
-    return io.BufferedReader(
-        _Range(url, start, size), 16 << 20 if sequential and not storage.is_local(url) else 1 << 16
-    )
+    is_large = sequential and not storage.is_local(url)
+    return io.BufferedReader(_Range(url, start, size), LARGE_BLOCK_BYTES if is_large else _SMALL_BLOCK_BYTES)
+
+
+def open_reading_ahead(url: str, start: int, size: int, ahead: Callable[[int], int]) -> BinaryIO:
+    """As `open_range`, but `ahead` says how many bytes a request to a store should bring from a given position."""
+    if storage.is_local(url):
+        return open_range(url, start, size)
+    return cast(BinaryIO, _ReadAhead(url, start, size, ahead))
 
 
 class _Range(io.RawIOBase):
@@ -56,3 +59,25 @@ class _Range(io.RawIOBase):
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
+
+
+class _ReadAhead(_Range):
+    """`BufferedReader` has one size of block. This fetches no byte twice while reads go forward."""
+
+    def __init__(self, url: str, start: int, size: int, ahead: Callable[[int], int]) -> None:
+        super().__init__(url, start, size)
+        self._ahead, self._held, self._held_from = ahead, b"", 0
+
+    def read(self, size: int | None = -1) -> bytes:
+        first = self._position
+        end = self._size if size is None or size < 0 else min(first + size, self._size)
+        if end <= first:
+            return b""
+        if not self._held_from <= first <= end <= self._held_from + len(self._held):
+            kept = self._held[first - self._held_from :] if first >= self._held_from else b""
+            until = min(max(end, first + self._ahead(first)), self._size)
+            self._held = kept + read_range(self._url, self._start + first + len(kept), self._start + until)
+            self._held_from = first
+        data = self._held[first - self._held_from : end - self._held_from]
+        self._position += len(data)
+        return data

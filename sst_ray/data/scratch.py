@@ -8,17 +8,20 @@ import errno
 import fcntl
 import os
 import shutil
+import socket
 import struct
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from sst_ray import storage
-from sst_ray.errors import RunError
+from sst_ray.errors import NoRoom, RunError
 
 _SHARE_OF_DISK = 0.25
+_KEPT_FREE_BYTES, _KEPT_FREE_SHARE = 1 << 30, 0.05  # whichever is less
+_CHECK_EVERY_BYTES = 1 << 20
 _IN_USE_SECONDS = 120
 _TRIM_EVERY_BYTES = 256 << 20
 _written_since_trim = _TRIM_EVERY_BYTES
@@ -38,8 +41,11 @@ def existing(name: Any) -> str | None:
     return str(path)
 
 
-def copy(name: Any, chunks: Callable[[], Iterable[bytes]]) -> str:
-    """The path of the copy called `name` (anything that JSON can hold), which only one process writes."""
+def copy(name: Any, chunks: Callable[[], Iterable[bytes]], least_bytes: int = 0) -> str:
+    """The path of the copy called `name` (anything that JSON can hold), which only one process writes.
+
+    It is not begun if `least_bytes` cannot fit, and is given up before the disk is full.
+    """
     if found := existing(name):
         return found
     path = _path(name)
@@ -51,11 +57,8 @@ def copy(name: Any, chunks: Callable[[], Iterable[bytes]]) -> str:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not path.exists():
             try:
-                with partial.open("wb") as file:
-                    for chunk in chunks():
-                        with _disk_errors():
-                            file.write(chunk)
-                    _trim(path.parent, file.tell())
+                _make_room(path.parent, least_bytes, 0)
+                _trim(path.parent, _write(partial, chunks()), spared=partial)
                 partial.replace(path)
             finally:
                 partial.unlink(missing_ok=True)
@@ -120,23 +123,76 @@ def _disk_errors() -> Iterator[None]:
         raise RunError(f"Cannot write to {home()}: {error}. Set SST_RAY_CACHE to a folder that has room.") from error
 
 
-def _trim(folder: Path, written: int) -> None:
+def _write(path: Path, chunks: Iterable[bytes]) -> int:
+    checked = 0
+    with path.open("wb") as file:
+        for chunk in chunks:
+            if file.tell() + len(chunk) > checked + _CHECK_EVERY_BYTES:  # others write to the disk too
+                checked = file.tell()
+                _make_room(path.parent, len(chunk), checked)
+            with _disk_errors():
+                file.write(chunk)
+        with _disk_errors():
+            file.flush()
+        return file.tell()
+
+
+def _make_room(folder: Path, size: int, written: int) -> None:
+    """For `size` more bytes of a copy. Old copies are deleted only if that is enough."""
+    disk = shutil.disk_usage(folder)
+    room = disk.free - int(min(_KEPT_FREE_BYTES, _KEPT_FREE_SHARE * (disk.used + disk.free)))
+    if size <= room:
+        return
+    unused = [found for found in _copies(folder) if not found.is_in_use]
+    if size > (most := room + sum(found.size for found in unused)):
+        raise NoRoom(
+            f"A local copy needs at least {_in_units(written + size)}, and {home()} on {socket.gethostname()} has room "
+            f"for {_in_units(max(0, written + most))}. Set SST_RAY_CACHE to a folder that has room."
+        )
+    _delete(unused, size - room)
+
+
+def _in_units(size: int) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
+
+
+def _trim(folder: Path, written: int, spared: Path | None = None) -> None:
     global _written_since_trim
     _written_since_trim += written
     if _written_since_trim < _TRIM_EVERY_BYTES:
         return
     _written_since_trim = 0
+    copies = _copies(folder)
+    held = sum(found.size for found in copies)
+    allowed = _SHARE_OF_DISK * (held + shutil.disk_usage(folder).free)
+    _delete([found for found in copies if not found.is_in_use and found.path != spared], held - allowed)
+
+
+class _Copy(NamedTuple):
+    used: float
+    size: int
+    path: Path
+
+    @property
+    def is_in_use(self) -> bool:
+        return time.time() - self.used < _IN_USE_SECONDS
+
+
+def _copies(folder: Path) -> list[_Copy]:
+    """Those that were used longest ago come first."""
     copies = []
     for path in folder.iterdir():
         with contextlib.suppress(FileNotFoundError):  # other processes trim too
             if path.suffix != ".lock":
                 status = path.stat()
-                copies.append((status.st_mtime, status.st_size, path))
-    held = sum(size for _, size, _ in copies)
-    allowed = _SHARE_OF_DISK * (held + shutil.disk_usage(folder).free)
-    for used, size, path in sorted(copies):
-        if held <= allowed or time.time() - used < _IN_USE_SECONDS:
+                copies.append(_Copy(status.st_mtime, status.st_size, path))
+    return sorted(copies)
+
+
+def _delete(copies: list[_Copy], excess: float) -> None:
+    for _, size, path in copies:
+        if excess <= 0:
             break
         path.unlink(missing_ok=True)
         path.with_suffix(".lock").unlink(missing_ok=True)
-        held -= size
+        excess -= size

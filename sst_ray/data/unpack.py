@@ -12,10 +12,11 @@ from typing import Any, BinaryIO, NamedTuple
 
 from sst_ray.data import scratch
 from sst_ray.data.limits import EXPANDS_TOO_FAR
-from sst_ray.data.ranges import open_range
-from sst_ray.errors import UnreadableImage
+from sst_ray.data.ranges import open_range, open_reading_ahead
+from sst_ray.errors import InputError, NoRoom, UnreadableImage
 
 _CHUNK_BYTES = 1 << 20
+_LEAST_EXPANSION = 0.98  # no codec adds more than about 1% to what it cannot compress, such as JPEG files
 _OPENERS: dict[str, Callable[[BinaryIO], Any]] = {
     "gzip": gzip.open,
     "bzip2": bz2.open,
@@ -36,22 +37,30 @@ class Place(NamedTuple):
     def open(self, sequential: bool = True) -> BinaryIO:
         return open_range(plain_file(self.url, self.stamp, self.unpack), self.start, self.size, sequential)
 
+    def open_reading_ahead(self, ahead: Callable[[int], int]) -> BinaryIO:
+        return open_reading_ahead(plain_file(self.url, self.stamp, self.unpack), self.start, self.size, ahead)
+
     def inside(self, offset: int, size: int) -> "Place":
         return self._replace(start=self.start + offset, size=size)
 
-    def expanded(self, codec: str, most_bytes: float) -> "Place":
+    def expanded(self, codec: str, most_bytes: float, stated_bytes: int = 0) -> "Place":
+        """`stated_bytes` is the expanded size, where an archive gives it."""
+        if stated_bytes > most_bytes:
+            raise UnreadableImage(EXPANDS_TOO_FAR)
         unpack = json.dumps([*json.loads(self.unpack or "[]"), [codec, self.start, self.size]])
-        size = os.path.getsize(plain_file(self.url, self.stamp, unpack, most_bytes))
+        size = os.path.getsize(plain_file(self.url, self.stamp, unpack, most_bytes, stated_bytes))
         return self._replace(start=0, size=size, unpack=unpack)
 
 
-def plain_file(url: str, stamp: str, unpack: str | None, most_bytes: float = float("inf")) -> str:
+def plain_file(
+    url: str, stamp: str, unpack: str | None, most_bytes: float = float("inf"), stated_bytes: int = 0
+) -> str:
     """The file that a row's offset counts in."""
     if unpack is None:
         return url
+    *earlier, (codec, start, size) = json.loads(unpack)
 
     def chunks() -> Iterator[bytes]:
-        *earlier, (codec, start, size) = json.loads(unpack)
         written = 0
         with Place(url, stamp, start, size, json.dumps(earlier) if earlier else None).open() as stream:
             for chunk in _expand(codec, stream):
@@ -59,7 +68,13 @@ def plain_file(url: str, stamp: str, unpack: str | None, most_bytes: float = flo
                     raise UnreadableImage(EXPANDS_TOO_FAR)
                 yield chunk
 
-    return scratch.copy([url, stamp, unpack], chunks)
+    try:
+        return scratch.copy([url, stamp, unpack], chunks, stated_bytes or int(_LEAST_EXPANSION * size))
+    except NoRoom as error:
+        raise InputError(
+            f"{url} must be unpacked on each machine that reads it. {error} Or unpack it once yourself, to a folder or "
+            "a bucket, and give that: plain tars are read in place."
+        ) from error
 
 
 def _expand(codec: str, stream: BinaryIO) -> Iterator[bytes]:

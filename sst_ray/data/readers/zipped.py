@@ -9,9 +9,12 @@ from sst_ray.data.readers.member import Damaged, Member
 
 _HEADER = struct.Struct("<4s22x2H")  # signature, and the lengths of the name and the extra field
 _ENCRYPTED = 0x1
+_END_BYTES = 4096
 
 
 def members(stream: BinaryIO, length: int) -> Iterator[Member]:
+    stream.seek(max(0, length - _END_BYTES))
+    stream.read(_END_BYTES)  # in one request: `zipfile` reads the end records backwards, one by one
     try:
         entries = zipfile.ZipFile(stream).infolist()
     except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:

@@ -1,0 +1,86 @@
+"""HTTP, with an address's signature or token added as each request is sent, and left out of every error."""
+
+import errno
+import string
+from collections.abc import Awaitable
+from http import HTTPStatus
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import aiohttp
+import yarl
+from fsspec.implementations.http import HTTPFileSystem
+from fsspec.spec import AbstractBufferedFile
+
+from sst_ray.stores import addresses
+
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=60)
+_BUSY = (408, 429, 500, 502, 503, 504)
+_T = TypeVar("_T")
+
+
+class Web(HTTPFileSystem):
+    def __init__(self, client_kwargs: dict[str, Any] | None = None, **options: Any) -> None:
+        super().__init__(client_kwargs={"timeout": _TIMEOUT, **(client_kwargs or {})}, **options)
+
+    def encode_url(self, url: str) -> yarl.URL:
+        """The query is sent as it was given, since a signature may cover its exact spelling."""
+        place, mark, query = addresses.with_secret(url).partition("?")
+        try:
+            return yarl.URL(f"{super().encode_url(place)}{mark}{quote(query, safe=string.punctuation)}", encoded=True)
+        except ValueError:
+            raise OSError("the address is not valid") from None
+
+    async def _info(self, url: str, **_: Any) -> dict[str, Any]:
+        """fsspec's own takes every failure for a missing file. A URL that is signed for GET refuses HEAD."""
+        try:
+            info = await self._describe("HEAD", url)
+        except aiohttp.ClientResponseError:
+            info = None
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise _plain(error, url) from None
+        return info if info and info["size"] is not None else await _answer(self._describe("GET", url), url)
+
+    async def _describe(self, method: str, url: str) -> dict[str, Any]:
+        session = await self.set_session()
+        options = {**self.kwargs, "headers": {**self.kwargs.get("headers", {}), "Accept-Encoding": "identity"}}
+        async with session.request(method, self.encode_url(url), **options) as response:
+            response.raise_for_status()
+            is_plain = response.headers.get("Content-Encoding", "") in ("", "identity")
+            version = {"ETag": response.headers["ETag"]} if response.headers.get("ETag") else {}
+            return {"name": url, "type": "file", "size": response.content_length if is_plain else None, **version}
+
+    async def _cat_file(self, url: str, start: int | None = None, end: int | None = None, **options: Any) -> bytes:
+        content: bytes = await _answer(super()._cat_file(url, start, end, **options), url)
+        # A plain web server answers a request for a range with the whole file.
+        return content[start:end] if start is not None and end is not None and len(content) > end - start else content
+
+    async def _ls_real(self, url: str, detail: bool = True, **options: Any) -> Any:
+        return await _answer(super()._ls_real(url, detail, **options), url)
+
+    def _open(self, path: str, mode: str = "rb", **_: Any) -> AbstractBufferedFile:
+        """A file that reads through `_cat_file`."""
+        return AbstractBufferedFile(self, path, mode)
+
+
+async def _answer(request: Awaitable[_T], url: str) -> _T:
+    try:
+        return await request
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise _plain(error, url) from None
+
+
+def _plain(error: Exception, url: str) -> OSError:
+    """The same failure as one of Python's own errors. aiohttp's quote the whole URL, or the one that it led to."""
+    if isinstance(error, aiohttp.ClientResponseError) and error.status >= HTTPStatus.BAD_REQUEST:
+        cause = f"status {error.status}"
+        if error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE):
+            return FileNotFoundError(url)
+        if error.status in _BUSY:
+            return OSError(errno.EBUSY, cause)
+        return PermissionError(
+            f"{cause}; its signature or token may have expired" if addresses.is_signed(url) else cause
+        )
+    if isinstance(error, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError | TimeoutError):
+        return ConnectionError(str(error) if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__)
+    return OSError(type(error).__name__)
