@@ -23,6 +23,7 @@ from sst_ray.training import fixmatch
 from sst_ray.training.fixmatch import FixMatch
 from sst_ray.training.loop import Loop
 from sst_ray.training.objective import Setup
+from sst_ray.training.registry import OBJECTIVES
 
 CLASSES, SIZES = ["a", "b"], [5, 3]  # odd, so that two workers' shares differ
 SCHEDULE = Schedule(optimizer="sgd", lr=0.01, weight_decay=0, augment=Augment(least_area=1, flip=False))
@@ -71,6 +72,10 @@ def test_the_average_starts_at_the_trained_weights_and_ends_with_the_papers_deca
     objective.model.head.bias.data.fill_(1001)
     objective.after_step(80_000)
     assert objective.average.module.head.bias.tolist() == pytest.approx([2, 2])
+
+
+def test_no_stage_can_have_the_key_of_one_stored_without_randaugment():
+    assert "fixmatch" not in OBJECTIVES
 
 
 def test_a_run_delivers_the_average(tmp_path, monkeypatch):
