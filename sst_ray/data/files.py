@@ -18,7 +18,7 @@ from sst_ray.data import braces
 from sst_ray.data.names import is_litter, safe_key
 from sst_ray.data.rows import File
 from sst_ray.errors import InputError
-from sst_ray.retries import briefly, retried
+from sst_ray.retries import REQUESTS_AT_ONCE, briefly, retried
 from sst_ray.stores.addresses import is_web
 from sst_ray.threads import map_ahead
 
@@ -51,12 +51,30 @@ def look_up(urls: Iterable[str], base: str) -> list[File]:
             found[url] = _describe(url)
     for wanted in by_bucket.values():
         if not is_web(min(wanted)):  # a web server cannot be listed
-            folder = _shared_folder(storage.absolute(min(wanted)), storage.absolute(max(wanted)))  # refuses secrets
+            _make_contact(storage.absolute(min(wanted)))  # which refuses a password
+            folder = _shared_folder(min(wanted), max(wanted))
             with reading(folder):
-                with briefly():
-                    storage.exists(min(wanted))  # a store that cannot be reached is refused in seconds
                 found |= {entry[0]: entry for entry in _walk(folder) if entry[0] in wanted}
     return [File(url, _name_below(base, url), size, stamp) for url, size, stamp in sorted(found.values())]
+
+
+def look_up_on_web(names: dict[str, str]) -> list[File]:
+    """Those of one server's files that exist, under the name that is given for each URL. It takes a request each."""
+
+    def look_up_one(url: str) -> list[File]:
+        with reading(url), contextlib.suppress(FileNotFoundError):
+            return [File(url, names[url], size, stamp) for _, size, stamp in _walk(url)]
+        return []
+
+    urls = sorted(names, key=names.__getitem__)
+    _make_contact(urls[0])
+    return [file for found in map_ahead(look_up_one, urls, REQUESTS_AT_ONCE) for file in found]
+
+
+def _make_contact(url: str) -> None:
+    """A store that cannot be reached is refused in seconds. Later requests wait for minutes."""
+    with reading(url), briefly():
+        storage.exists(url)
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ import xxhash
 
 from sst_ray.data import large
 from sst_ray.errors import InputError
+from sst_ray.redaction import redacted
 
 _TARGET = "target_"
 _REPEATED = pa.dictionary(pa.int32(), pa.string())
@@ -54,6 +55,11 @@ class Listing:
     skipped: list[Skipped] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what the user should be told about how the source was read
     doubts: list[str] = field(default_factory=list)  # why the labels cannot be trusted; errors where they are needed
+
+    def redact(self) -> None:
+        """What is said about a source may quote the cells of a list, which may be URLs with secrets."""
+        self.skipped = [Skipped(source, redacted(key), redacted(cause)) for source, key, cause in self.skipped]
+        self.notes, self.doubts = list(map(redacted, self.notes)), list(map(redacted, self.doubts))
 
 
 def make_rows(keys: Sequence[str], **columns: object) -> pa.Table:

@@ -32,23 +32,24 @@ class Web(HTTPFileSystem):
             raise OSError("the address is not valid") from None
 
     async def _info(self, url: str, **_: Any) -> dict[str, Any]:
-        """fsspec's own takes every failure for a missing file. A URL that is signed for GET refuses HEAD."""
-        try:
-            info = await self._describe("HEAD", url)
-        except aiohttp.ClientResponseError:
-            info = None
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise _plain(error, url) from None
-        return info if info and info["size"] is not None else await _answer(self._describe("GET", url), url)
+        """fsspec's own takes every failure for a missing file."""
+        return {"name": url, "type": "file", **await _answer(self._size_and_version(url), url)}
 
-    async def _describe(self, method: str, url: str) -> dict[str, Any]:
+    async def _size_and_version(self, url: str) -> dict[str, Any]:
+        """From a request for the first byte, since a URL that is signed for GET refuses HEAD."""
+        headers = {**self.kwargs.get("headers", {}), "Accept-Encoding": "identity", "Range": "bytes=0-0"}
         session = await self.set_session()
-        options = {**self.kwargs, "headers": {**self.kwargs.get("headers", {}), "Accept-Encoding": "identity"}}
-        async with session.request(method, self.encode_url(url), **options) as response:
+        async with session.get(self.encode_url(url), **{**self.kwargs, "headers": headers}) as response:
+            if response.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                return {"size": 0}
             response.raise_for_status()
+            size = response.content_length
+            if response.status == HTTPStatus.PARTIAL_CONTENT:
+                await response.read()  # or the connection could not be used again
+                whole = response.headers.get("Content-Range", "").rpartition("/")[2]
+                size = int(whole) if whole.isdecimal() else None
             is_plain = response.headers.get("Content-Encoding", "") in ("", "identity")
-            version = {"ETag": response.headers["ETag"]} if response.headers.get("ETag") else {}
-            return {"name": url, "type": "file", "size": response.content_length if is_plain else None, **version}
+            return {"size": size if is_plain else None, "ETag": response.headers.get("ETag", "")}
 
     async def _cat_file(self, url: str, start: int | None = None, end: int | None = None, **options: Any) -> bytes:
         content: bytes = await _answer(super()._cat_file(url, start, end, **options), url)
