@@ -18,41 +18,31 @@ _LIST_SEPARATORS = re.compile(r"\s*[;|]\s*")
 _PRINTED_LIST = re.compile(r"""[\[{(]\s*['"]|\[[\d., ]*\]$""")
 
 
-def unify_classes(
-    tables: Sequence[pa.Table], options: ReadOptions, where: str, known: Sequence[str] = ()
-) -> list[pa.Table]:
-    """The tables with one spelling for each class: that of `known` (a model's classes), or else of the first table.
+def unify_classes(rows: pa.Table, options: ReadOptions, where: str, known: Sequence[str] = ()) -> pa.Table:
+    """The rows with one spelling for each class: that in `known`, the classes of a model or of earlier sources.
 
     Names that differ only in letter case are an InputError about `where`, unless `read.label_case` decides.
     """
-    names = [list(counts(rows["label"])) for rows in tables]
-    spelling = spellings([*known, *(name for own in names for name in composed_first(own))], options, where)
-    spelling = {name: spelling[name] for own in names for name in own}
-    if options.label_case == "lower":  # a model's names cannot change
-        as_known = {_visible(name).lower(): name for name in known}
-        spelling = {name: as_known.get(_visible(new), new) for name, new in spelling.items()}
-    return [_renamed(rows, {name: spelling[name] for name in own}) for rows, own in zip(tables, names, strict=True)]
+    spelling = spellings(counts(rows["label"]), known, options.label_case == "lower")
+    if options.label_case is None:
+        by_folded = {_visible(name).casefold(): name for name in known}
+        for name in sorted(set(spelling.values()) - set(known)):
+            if (other := by_folded.setdefault(_visible(name).casefold(), name)) != name:
+                found = f"label {name} for the class {other}" if other in known else f"labels {other} and {name}"
+                raise InputError(
+                    f"{where} has the {found}, and they differ only in letter case. "
+                    "Join them with --set read.label_case=lower, or keep both with --set read.label_case=keep."
+                )
+    return _renamed(rows, spelling)
 
 
-def spellings(names: Iterable[str], options: ReadOptions, where: str) -> dict[str, str]:
-    """Maps each name to the first that looks the same. One without a twin is kept, as stage keys depend on it."""
-    first: dict[str, str] = {}
-    by_folded: dict[str, str] = {}
-    found = {}
-    for name in names:
-        own = name.lower() if options.label_case == "lower" else name
-        found[name] = own = first.setdefault(_visible(own), own)
-        if (other := by_folded.setdefault(_visible(own).casefold(), own)) != own and options.label_case is None:
-            raise InputError(
-                f"{where} has the labels {other} and {own}, which differ only in letter case. "
-                "Join them with --set read.label_case=lower, or keep both with --set read.label_case=keep."
-            )
-    return found
-
-
-def composed_first(names: Iterable[str]) -> list[str]:
-    """Sorted, with the spellings that people type before the others."""
-    return sorted(set(names), key=lambda name: (name != _visible(name), name))
+def spellings(names: Iterable[str], known: Sequence[str] = (), lower: bool = False) -> dict[str, str]:
+    """Maps names that look the same to one of them. A name without a twin is kept, as stage keys depend on it."""
+    case = str.lower if lower else str
+    first = {case(_visible(name)): name for name in known}
+    found = {name: name for name in known}
+    ordered = sorted(set(names), key=lambda name: (name != _visible(name), name))  # as people type them, if possible
+    return {name: found.get(name) or first.setdefault(case(_visible(name)), case(name)) for name in ordered}
 
 
 def placeholders(names: Collection[str]) -> set[str]:

@@ -26,7 +26,7 @@ def list_source(
         location, split = parts.take_split(source)
         listing = survey(source, location, cache, options, find_parts=split != "none")
         try:
-            (listing.rows,) = unify_classes([listing.rows], options, source)
+            listing.rows = unify_classes(listing.rows, options, source)
         except InputError as error:
             listing.doubts.append(str(error))
         parts.choose(source, listing, role, split)

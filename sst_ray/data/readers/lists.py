@@ -4,7 +4,7 @@ import posixpath
 from collections import defaultdict
 from functools import cached_property
 
-from sst_ray.data.class_names import composed_first, spellings
+from sst_ray.data.class_names import spellings
 from sst_ray.data.names import some, without_ending
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.parts import most_held_out, part_named
@@ -120,7 +120,7 @@ class Lists:
     def _spelled_alike(self, labels: list[str | None], sheets: list[Sheet]) -> list[str | None]:
         """Respells the sheets and the folders' labels, so that two forms of an accent are no disagreement."""
         names = {*labels, *(entry.label for sheet in sheets for entry in sheet.entries)}
-        spelling = spellings(composed_first(filter(None, names)), ReadOptions(label_case="keep"), self._source)
+        spelling = spellings(filter(None, names))
         if all(old == new for old, new in spelling.items()):
             return labels
         for sheet in sheets:
