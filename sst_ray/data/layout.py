@@ -8,6 +8,7 @@ from sst_ray.data import large
 from sst_ray.data.class_names import joined_labels, printed_list
 from sst_ray.data.contents import file_rows, find_contents
 from sst_ray.data.files import find_files, look_up
+from sst_ray.data.linked import linked_files
 from sst_ray.data.names import is_image, is_parquet, is_text_list, some
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.readers import cub, folders, stray_masks, webdataset
@@ -18,6 +19,7 @@ from sst_ray.data.readers.lists import Lists
 from sst_ray.data.readers.member import DOCUMENT, Contents
 from sst_ray.data.rows import File, Listing, counts, refuse_mostly_unreadable, with_columns
 from sst_ray.errors import InputError
+from sst_ray.stores.addresses import is_web
 
 _COMPANIONS = {".txt", ".json", ".md", ".cls"}  # not worth counting
 
@@ -32,6 +34,8 @@ def survey(source: str, location: str, cache: str | None, options: ReadOptions, 
     if is_list:
         documents = read_documents(source, file_rows(source, files), options.image_folder)
         contents = find_contents(source, _images_of(documents), cache, options)
+        if linked := linked_files(documents, _separate(contents)[0]):
+            contents = find_contents(source, linked, cache, options)
         rows, _ = _separate(contents)
     if not len(rows):
         raise _no_images(contents, documents if is_list else [], len(files))
@@ -94,7 +98,7 @@ def _images_of(documents: list[Document]) -> list[File]:
         cells = (cell for line in read_lines(document.key, document.content) for cell in line.cells)
         named = {resolve(document.folder, cell) for cell in cells if is_image(cell)}
         found = look_up(named, document.folder)
-        if not named or len(found) < len(named):
+        if (not named or len(found) < len(named)) and not is_web(document.folder):
             found += find_files(document.folder)
         files |= {file.url: file for file in found}
     return sorted(files.values())
@@ -136,7 +140,8 @@ def _no_images(contents: Contents, lists_given: list[Document], files: int) -> I
     if lists_given:
         return InputError(
             f"{contents.source} is a list, and there are no images in {lists_given[0].folder}. Add --set "
-            "read.image_folder=FOLDER to say where they are. Images on the web must be downloaded first."
+            "read.image_folder=FOLDER to say where they are. Images on the web must be downloaded first, unless they "
+            "are at most 100,000 files of one server."
         )
     endings = contents.other_endings
     cause = f"it has {files} files" + (f": {some(endings)}" if endings else "")

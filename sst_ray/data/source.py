@@ -31,6 +31,7 @@ def list_source(
             listing.doubts.append(str(error))
         parts.choose(source, listing, role, split)
         listing.notes += pages.sampled_notes(listing.rows, options)
+    listing.redact()
     if listing.doubts:
         if role in _NEED_LABELS:
             raise InputError(listing.doubts[0])
