@@ -20,8 +20,9 @@ from sst_ray.config.schedule import Schedule
 from sst_ray.data.feed import Feed, LoadPieces
 from sst_ray.data.load import Signed
 from sst_ray.data.options import DEFAULTS
+from sst_ray.data.pixels.classes import find_classes
 from sst_ray.data.pixels.pairs import list_pairs
-from sst_ray.data.pixels.survey import mask_encoding, usual_shape
+from sst_ray.data.pixels.survey import take_census, usual_shape
 from sst_ray.data.rows import split
 from sst_ray.data.source import list_source
 from sst_ray.models.description import Description
@@ -52,7 +53,7 @@ class Ours:
             architecture=ARCHITECTURE, classes=CLASSES, read_size=size, size=size, mean=MEAN, std=STD
         )
         if by_pixel:
-            encoding = mask_encoding(self.rows, None, None)
+            encoding = find_classes(take_census(self.rows)).encoding
             facts = {"encoding": encoding, "label_shape": usual_shape(self.rows, encoding)}
             description = description.model_copy(
                 update={"task": "segment", "classes": list(map(str, encoding.values)), **facts}

@@ -122,10 +122,10 @@ def test_a_mask_of_0_and_255_has_a_foreground(tmp_path, resave):
 
 
 def test_255_beside_numbered_classes_is_ignored_and_resizing_makes_no_new_values(tmp_path):
-    labelled(tmp_path / "set", 2, 0, lambda classes, _: Image.fromarray(np.array([0, 4, 255], np.uint8)[classes]))
+    labelled(tmp_path / "set", 2, 0, lambda classes, _: Image.fromarray(np.array([0, 2, 255], np.uint8)[classes]))
     inputs = inputs_of(tmp_path / "set")
-    assert set(np.unique(load(inputs.labeled, Canvas(21, 77, inputs.encoding)).pixels[..., 3])) == {0, 4, IGNORED}
-    assert inputs_of(tmp_path / "set", ignore_label=4).classes == ["0", "255"]
+    assert set(np.unique(load(inputs.labeled, Canvas(21, 77, inputs.encoding)).pixels[..., 3])) == {0, 2, IGNORED}
+    assert inputs_of(tmp_path / "set", ignore_label=2).classes == ["0", "255"]
 
 
 def test_voc_gives_its_listed_images_and_keeps_val_out_of_the_stream(tmp_path):

@@ -4,15 +4,21 @@ import io
 from typing import Literal, NamedTuple
 
 import numpy as np
+import tifffile
 from PIL import Image, ImageOps
 from pydantic import BaseModel, ConfigDict
 
 from sst_ray.data.decode import decoder_errors, open_image
+from sst_ray.data.limits import check_pixels
 from sst_ray.data.options import ReadOptions
+from sst_ray.data.pixels.blur import is_flat, nearest_levels
 from sst_ray.errors import UnreadableImage
 
 IGNORED = 255  # in arrays of class numbers
 GREY = 0x010101  # colours are held as 0xRRGGBB
+NO_VALUE = -(1 << 31)  # stands for NaN, infinity and the extreme numbers that mark missing data
+_EXTREME = 1 << 24
+_NPY_START = b"\x93NUMPY"
 Kind = Literal["grey", "palette", "colour", "normals"]
 
 
@@ -20,6 +26,7 @@ class Mask(NamedTuple):
     stored: np.ndarray  # palette indices, grey levels or colours
     kind: Kind
     palette: np.ndarray | None = None  # the colour of each index
+    lossy: bool = False  # saved as JPEG or lossy WebP
 
     def values(self, kind: Kind) -> np.ndarray:
         """As a file of another kind would hold them. Files of one set are often saved in different ways."""
@@ -28,7 +35,9 @@ class Mask(NamedTuple):
         if self.palette is not None:
             colours = self.palette[self.stored]
         else:
-            colours = self.stored * GREY if self.kind == "grey" else self.stored
+            colours = self.stored
+            if self.kind == "grey":
+                colours = np.where(colours < 0, colours, colours * GREY)
         return colours if kind == "colour" else np.where(colours % GREY == 0, colours // GREY, colours)
 
 
@@ -39,28 +48,33 @@ class Encoding(BaseModel):
     values: tuple[int, ...] = ()  # what stands for each class
     ignored: tuple[int, ...] = ()
     palette: tuple[int, ...] = ()
-    blurred: bool = False  # black and white, with soft edges or JPEG noise
+    blurred: bool = False  # grey levels with soft edges or JPEG noise, so a pixel counts as the nearest
 
     @property
     def channels(self) -> int:
         return 3 if self.kind == "normals" else 1
 
     def name_of(self, value: int) -> str:
-        return f"#{value:06x}" if self.kind == "colour" else str(value)
+        if value == NO_VALUE:
+            return "NaN"
+        return f"#{value:06x}" if self.kind == "colour" and value >= 0 else str(value)
 
     def read(self, content: bytes, options: ReadOptions) -> np.ndarray:
         """uint8 class numbers (height, width), or float unit normals (height, width, 3) that are 0 where invalid."""
         if self.kind == "normals":
             return read_normals(content, options)
-        found = read_mask(content, options).values(self.kind)
+        return self.class_numbers(read_mask(content, options))
+
+    def class_numbers(self, mask: Mask) -> np.ndarray:
+        found, known = mask.values(self.kind), np.array([*self.values, *self.ignored])
         if self.blurred:
-            return (found > 127).astype(np.uint8)
-        known = np.array([*self.values, *self.ignored])
+            found = nearest_levels(found, np.sort(known[known >= 0]))
         order = np.argsort(known)
         places = order[np.searchsorted(known[order], found).clip(max=len(known) - 1)]
-        if len(strange := found[known[places] != found]):
+        is_known = known[places] == found
+        if len(strange := found[~is_known & (found >= 0)]):
             raise UnreadableImage(f"it has the value {self.name_of(int(strange[0]))}, which is not one of the classes")
-        return np.where(places < len(self.values), places, IGNORED).astype(np.uint8)
+        return np.where(is_known & (places < len(self.values)), places, IGNORED).astype(np.uint8)
 
     def picture(self, labels: np.ndarray) -> Image.Image:
         """The image of class numbers, or of normals that are already 8-bit."""
@@ -77,21 +91,55 @@ class Encoding(BaseModel):
 
 def read_mask(content: bytes, options: ReadOptions) -> Mask:
     with decoder_errors(options):
-        image = ImageOps.exif_transpose(open_image(content, options))
+        if (numbers := _array_in(content, options)) is not None:
+            return Mask(_whole_numbers(numbers), "grey")
+        opened = open_image(content, options)
+        lossy = opened.format in ("JPEG", "MPO") or (opened.format == "WEBP" and content[12:16] == b"VP8 ")
+        image = ImageOps.exif_transpose(opened)
         if image.mode in ("P", "PA"):
             colours = _packed(np.array(image.getpalette()).reshape(-1, 3))
             palette = np.pad(colours, (0, 256 - len(colours)))
             return Mask(np.asarray(image.getchannel(0), np.int32), "palette", palette)
         if image.mode.startswith(("I", "F")):
-            return Mask(np.asarray(image).round().astype(np.int32), "grey")
+            return Mask(_whole_numbers(np.asarray(image)), "grey")
         if image.mode in ("1", "L", "LA"):
-            return Mask(np.asarray(image.convert("L"), np.int32), "grey")
-        return Mask(_packed(np.asarray(image.convert("RGB"))), "colour")
+            return Mask(np.asarray(image.convert("L"), np.int32), "grey", lossy=lossy)
+        return Mask(_packed(np.asarray(image.convert("RGB"))), "colour", lossy=lossy)
+
+
+def _array_in(content: bytes, options: ReadOptions) -> np.ndarray | None:
+    """The numbers of an .npy file, or of a TIFF of a type that Pillow would refuse or read without its sign."""
+    if content.startswith(_NPY_START):
+        numbers: np.ndarray = np.load(io.BytesIO(content), allow_pickle=False)
+        if numbers.ndim == 3 and 1 in (numbers.shape[0], numbers.shape[2]):
+            numbers = numbers[..., 0] if numbers.shape[2] == 1 else numbers[0]
+        if numbers.ndim != 2:
+            raise UnreadableImage(f"its shape is {numbers.shape}, and a mask is (height, width)")
+        return numbers
+    if content.startswith((b"II", b"MM")):
+        with tifffile.TiffFile(io.BytesIO(content)) as file:
+            page = file.pages.first
+            if page.ndim == 2 and page.dtype in (np.int8, np.int64, np.uint64, np.float16, np.float64):
+                check_pixels(page.imagewidth, page.imagelength, options)
+                return page.asarray(maxworkers=1)
+    return None
+
+
+def _whole_numbers(numbers: np.ndarray) -> np.ndarray:
+    """Fractions along an edge come from resizing, and are rounded. An area of one is a class that would be lost."""
+    if numbers.dtype.kind != "f" and numbers.dtype.itemsize <= 2:
+        return numbers.astype(np.int32)
+    numbers = numbers.astype(np.float64)
+    numbers = np.where(abs(numbers) < _EXTREME, numbers, NO_VALUE)
+    whole = numbers.round()
+    if (is_fraction := abs(numbers - whole) > 1e-3).any() and len(areas := numbers[is_fraction & is_flat(numbers)]):
+        raise UnreadableImage(f"an area of it has the value {areas[0]:.4g}, and classes must be whole numbers")
+    return whole.astype(np.int32)
 
 
 def read_normals(content: bytes, options: ReadOptions) -> np.ndarray:
     with decoder_errors(options):
-        if content.startswith(b"\x93NUMPY"):
+        if content.startswith(_NPY_START):
             stored = np.load(io.BytesIO(content), allow_pickle=False)
             if stored.ndim != 3 or 3 not in (stored.shape[0], stored.shape[2]):
                 raise UnreadableImage(f"its shape is {stored.shape}, and normals are (height, width, 3)")

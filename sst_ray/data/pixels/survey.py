@@ -1,6 +1,6 @@
 """Reads every label of a pixel task once, so that a bad one is refused before any training."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -9,7 +9,9 @@ import pyarrow as pa
 from sst_ray.data.decode import measure
 from sst_ray.data.load import read_each
 from sst_ray.data.options import ReadOptions
-from sst_ray.data.pixels.classes import Census
+from sst_ray.data.pixels.census import Census
+from sst_ray.data.pixels.class_tables import ClassTable
+from sst_ray.data.pixels.classes import refuse_other_encoding, refuse_other_names
 from sst_ray.data.pixels.encoding import Encoding, read_mask
 from sst_ray.data.rows import targets_of
 from sst_ray.errors import InputError
@@ -18,18 +20,28 @@ T = TypeVar("T")
 _MASK_REMEDY = "Mend it, or name all classes with `classes` and the values to leave out with --ignore-label."
 
 
-def mask_encoding(rows: pa.Table, ignore: list[int | str] | None, class_count: int | None) -> Encoding:
+def take_census(*tables: pa.Table) -> Census:
     census = Census()
-    _each_target(rows, read_mask, lambda at, mask: census.add(_target_name(rows, at), mask), "Mend it.")
-    return census.encoding(ignore, class_count)
+    for rows in tables:
+        for at, mask in _each_target(rows, read_mask, "Mend it."):
+            census.add(_target_name(rows, at), mask)
+    return census
+
+
+def check_judged(rows: pa.Table, tables: Sequence[ClassTable], encoding: Encoding, classes: list[str]) -> None:
+    """Refuses labels to score a model on that do not mean what its own did."""
+    if encoding.kind != "normals":
+        refuse_other_names(tables, encoding, classes)
+        if encoding.blurred or 255 in encoding.ignored:
+            refuse_other_encoding(take_census(rows), encoding)
+    usual_shape(rows, encoding)
 
 
 def usual_shape(rows: pa.Table, encoding: Encoding) -> tuple[int, int]:
     """The median height and width. Refuses labels that do not fit their image or the encoding."""
     sizes = dict(read_each(rows, measure, {}))
     shapes = []
-
-    def compare(at: int, labels: np.ndarray) -> None:
+    for at, labels in _each_target(rows, encoding.read, "Mend it." if encoding.kind == "normals" else _MASK_REMEDY):
         height, width = labels.shape[:2]
         shapes.append((height, width))
         if sizes.get(at, (width, height)) != (width, height):
@@ -37,18 +49,13 @@ def usual_shape(rows: pa.Table, encoding: Encoding) -> tuple[int, int]:
                 f"{_target_name(rows, at)} is {width} x {height} pixels, but its image {rows['key'][at]} is "
                 f"{sizes[at][0]} x {sizes[at][1]}. Save both at one size."
             )
-
-    _each_target(rows, encoding.read, compare, "Mend it." if encoding.kind == "normals" else _MASK_REMEDY)
     height, width = np.median(shapes, 0).round().astype(int).tolist()
     return height, width
 
 
-def _each_target(
-    rows: pa.Table, read: Callable[[bytes, ReadOptions], T], use: Callable[[int, T], None], remedy: str
-) -> None:
+def _each_target(rows: pa.Table, read: Callable[[bytes, ReadOptions], T], remedy: str) -> Iterator[tuple[int, T]]:
     causes: dict[int, str] = {}
-    for at, content in read_each(targets_of(rows), read, causes):
-        use(at, content)
+    yield from read_each(targets_of(rows), read, causes)
     for at, cause in causes.items():
         raise InputError(f"{_target_name(rows, at)} cannot be used: {cause}. {remedy}")
 

@@ -1,25 +1,31 @@
 """A run that trains a network to label every pixel."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import yaml
 
 from sst_ray import storage
 from sst_ray.config.train import TrainSettings
 from sst_ray.data import parts
 from sst_ray.data.options import Role
+from sst_ray.data.pixels.class_tables import ClassTable
+from sst_ray.data.pixels.classes import MaskClasses, find_classes, ignored_notes
 from sst_ray.data.pixels.encoding import Encoding
-from sst_ray.data.pixels.pairs import list_pairs, list_photos
-from sst_ray.data.pixels.survey import mask_encoding, usual_shape
+from sst_ray.data.pixels.pairs import Pairs, list_pairs, list_photos
+from sst_ray.data.pixels.survey import check_judged, take_census, usual_shape
 from sst_ray.data.rows import Listing, counts
 from sst_ray.data.slices import shuffled
+from sst_ray.errors import InputError
+from sst_ray.models.delivery import DESCRIPTION, model_file
 from sst_ray.models.description import Description
 from sst_ray.models.origins import Origin
-from sst_ray.models.store import model_folder
+from sst_ray.models.store import load_description, model_folder
 from sst_ray.recipes.inputs import Sources, joined
 from sst_ray.recipes.labelling import in_order_of, pseudo_labels
+from sst_ray.recipes.reserved import began_in_format_1
 from sst_ray.recipes.self_training import SelfTraining, TrainInputs, read_sets
 from sst_ray.reporting.examples import side_by_side
 from sst_ray.reporting.stored_run import EXAMPLES
@@ -29,6 +35,7 @@ from sst_ray.tasks.judged import Judged
 from sst_ray.tasks.pixelwise import Tallied, task_of
 from sst_ray.tasks.targets import matrix
 
+_JUDGES: tuple[Role, ...] = ("val", "test")
 _LARGEST_SIZE = 512
 _LEAST_PATCHES = 18  # along the short side. A transformer's patches are coarse, so it sees images enlarged
 
@@ -74,42 +81,68 @@ class Run(SelfTraining):
         rows = next(rows for rows in (inputs.test, inputs.val, inputs.labeled) if rows is not None)
         models = {role: model_folder(self.store, roles[role]) for role in ("baseline", "final")}
         examples = {"trained_on": rows is inputs.labeled, "rows": side_by_side(rows, models)}
-        storage.write_json(f"{self.settings.out}/{EXAMPLES}", examples)
+        self.summary.attach(EXAMPLES, examples)
 
 
 @dataclass
 class _PixelSources(Sources):
     settings: TrainSettings
+    format_1: bool = False
+    tables: dict[Role, list[ClassTable]] = field(default_factory=dict)
 
     def find(self, source: str, role: Role) -> Listing:
         if role == "unlabeled":
             return list_photos(source, self.index, self.settings.read, role)
-        return list_pairs(source, self.settings.task, self.index, self.settings.read, role)
+        pairs = self._pairs(source, role)
+        self.tables.setdefault(role, []).extend(pairs.tables)
+        return pairs
 
     def given_or_part(self, given: str | None, whole: str, role: Role) -> str | None:
         if given or parts.take_split(whole)[1]:
             return given
-        held = counts(list_pairs(whole, self.settings.task, self.index, self.settings.read, None).rows["part"])
-        return whole if {"train", role} <= held.keys() else None
+        return whole if {"train", role} <= counts(self._pairs(whole, None).rows["part"]).keys() else None
+
+    def _pairs(self, source: str, role: Role | None) -> Pairs:
+        return list_pairs(source, self.settings.task, self.index, self.settings.read, role, self.format_1)
 
 
 def read_inputs(settings: TrainSettings, plain: Sources) -> PixelInputs:
-    sources = _PixelSources(settings, plain.index, plain.skipped, plain.notes)
+    format_1 = began_in_format_1(settings.out)
+    sources = _PixelSources(settings, plain.index, plain.skipped, plain.notes, format_1=format_1)
     labeled = joined([sources.rows(source, "labeled") for source in settings.labeled], sources.skipped)
-    encoding = Encoding(kind="normals")
-    if settings.task == "segment":
-        encoding = mask_encoding(labeled, settings.ignore_label, len(settings.classes or []) or None)
-    shape = usual_shape(labeled, encoding)
     sets = read_sets(sources, settings, sources.rows, labeled)
-    for role in ("val", "test"):
-        if sets[role] is not None:
-            usual_shape(sets[role], encoding)
-    if encoding.ignored:
-        sources.notes.append(f"Any pixels of value {', '.join(map(encoding.name_of, encoding.ignored))} are ignored.")
+    judges: dict[Role, pa.Table] = {role: sets[role] for role in _JUDGES if sets[role] is not None}
+    found = MaskClasses(Encoding(kind="normals"), [], [])
+    stored = _stored_classes(settings, labeled) if format_1 and settings.task == "segment" else None
+    if settings.task == "segment":
+        given = settings.ignore_label, settings.classes, sources.tables["labeled"]
+        found = stored or find_classes(take_census(labeled), *given, take_census(*judges.values()))
+    encoding = found.encoding
+    shape = usual_shape(labeled, encoding)
+    for role, rows in judges.items():
+        if stored:
+            usual_shape(rows, encoding)
+        else:
+            check_judged(rows, sources.tables[role], encoding, found.names)
+    sources.notes += found.notes
     if settings.hold_out and sets["val"] is None:
         sets["labeled"], sets["val"] = hold_out(sets["labeled"], 5)
-    classes = settings.classes or list(map(encoding.name_of, encoding.values))
-    return PixelInputs(classes=classes, side=min(shape), encoding=encoding, shape=shape, **sets)
+    return PixelInputs(classes=found.names, side=min(shape), encoding=encoding, shape=shape, **sets)
+
+
+def _stored_classes(settings: TrainSettings, labeled: pa.Table) -> MaskClasses | None:
+    """The classes that a run has found before, for as long as its settings and masks still fit them."""
+    if not storage.exists(model_file(f"{settings.out}/model", DESCRIPTION)):
+        return None
+    before = yaml.safe_load(storage.read_bytes(f"{settings.out}/config.yaml"))
+    model = load_description(f"{settings.out}/model")
+    if not model.encoding or any(before.get(key) != getattr(settings, key) for key in ("ignore_label", "classes")):
+        return None
+    try:
+        usual_shape(labeled, model.encoding)
+    except InputError:
+        return None
+    return MaskClasses(model.encoding, model.classes, ignored_notes(model.encoding))
 
 
 def hold_out(rows: pa.Table, one_in: int) -> tuple[pa.Table, pa.Table | None]:
