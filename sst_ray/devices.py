@@ -1,20 +1,23 @@
 """What this process computes on, and in which precision."""
 
+import contextlib
 import ctypes
 import functools
+import gc
 import os
 import platform
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Literal, get_args
 
 import numpy as np
 import torch
 
-from sst_ray.errors import InputError
+from sst_ray.errors import InputError, RunError
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_cpu_stands_in_for_gpu = False
 
 
 def check_precision(precision: str) -> None:
@@ -26,6 +29,26 @@ def best_device() -> torch.device:
     if torch.cuda.is_available():
         return torch.device("cuda", torch.cuda.current_device())
     return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+
+
+def use_assigned_gpu(backend: str) -> None:
+    """Called by a process that Ray gave a GPU. Only with the backend gloo may its CPU stand in."""
+    global _cpu_stands_in_for_gpu
+    _cpu_stands_in_for_gpu = backend == "gloo" and not torch.cuda.is_available()
+    if _cpu_stands_in_for_gpu:
+        return
+    try:
+        torch.ones(1, device="cuda").add(1).item()  # a visible GPU may still be one that torch has no kernels for
+    except (AssertionError, RuntimeError) as error:
+        raise RunError(
+            f"Ray gave a GPU on the node {platform.node()}, but torch {torch.__version__} cannot use it: "
+            f"{str(error).strip().splitlines()[0].rstrip('.')}. Mend that node's driver or torch, "
+            "or compute on its CPU with --set backend=gloo."
+        ) from None
+
+
+def has_gpu() -> bool:
+    return _cpu_stands_in_for_gpu or best_device().type == "cuda"
 
 
 def compute_dtype(device: torch.device, precision: Precision = "auto") -> torch.dtype:
@@ -55,6 +78,21 @@ def moved(array: np.ndarray, device: torch.device) -> torch.Tensor:
 @functools.cache
 def _copy_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
+
+
+@contextlib.contextmanager
+def reserved(share: float) -> Iterator[None]:
+    """Keeps a share of a GPU's memory from the block."""
+    device = best_device()
+    total = torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else 0
+    held = torch.empty(int(share * total), dtype=torch.uint8, device=device)
+    yield
+    del held
+
+
+def free_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def core_claimer(threads: int) -> Callable[[], None]:

@@ -1,6 +1,7 @@
 """Collectives that also work with one process."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -9,14 +10,26 @@ import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
 T = TypeVar("T")
+_alone = False
 
 
 def rank() -> int:
-    return dist.get_rank() if dist.is_initialized() else 0
+    return dist.get_rank() if dist.is_initialized() and not _alone else 0
 
 
 def world() -> int:
-    return dist.get_world_size() if dist.is_initialized() else 1
+    return dist.get_world_size() if dist.is_initialized() and not _alone else 1
+
+
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    """Inside this, the worker acts as if it were the only one."""
+    global _alone
+    _alone = True
+    try:
+        yield
+    finally:
+        _alone = False
 
 
 def share(count: int) -> slice:
@@ -56,6 +69,15 @@ class _Total(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
         return total(gradient)
+
+
+def batch_norm_scope(device: torch.device) -> contextlib.AbstractContextManager[object]:
+    """What a forward pass needs so that BatchNorm sees all workers' images."""
+    return GlobalBatchNorm() if world() > 1 and not has_sync_batch_norm(device) else contextlib.nullcontext()
+
+
+def has_sync_batch_norm(device: torch.device) -> bool:
+    return world() > 1 and device.type == "cuda"
 
 
 class GlobalBatchNorm(TorchFunctionMode):

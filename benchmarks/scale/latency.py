@@ -17,7 +17,7 @@ from sst_ray.data.source import list_source
 from sst_ray.models.origins import Origin
 from sst_ray.models.store import model_folder, save_model
 from sst_ray.runtime.base import Runtime
-from sst_ray.runtime.start import open_runtime
+from sst_ray.runtime.start import Placement, open_runtime
 from sst_ray.stages.fit import Fit
 from sst_ray.tasks.targets import with_hard_targets
 
@@ -30,7 +30,7 @@ def measure(data: Path, scratch: Path, share: float) -> list[list[str]]:
     with (
         s3_server(scratch / "weed") as (fs, environment, relay),
         mock.patch.dict(os.environ, environment),
-        open_runtime(False, None, None, str(scratch)) as runtime,
+        open_runtime(Placement(), str(scratch)) as runtime,
     ):
         for size, density in ((224, 0.5), (64, 1), (64, 0.5)):
             name, images, batch = _SETS[size]

@@ -16,7 +16,7 @@ from benchmarks.speed.workloads import ALONE, LATER, OURS, STOCK, STOCK_TUNED, W
 from sst_ray import devices
 from sst_ray.models.store import model_folder
 from sst_ray.runtime.decoding import quiet_ray_data
-from sst_ray.runtime.start import open_runtime
+from sst_ray.runtime.start import Placement, open_runtime
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Result:
 
 def measure_rows(rows: list[str], data: Path, scratch: Path, repeats: int, smoke: bool) -> list[Result]:
     devices.keep_freed_memory()  # part of the model's tuning; plain PyTorch shares this process, and gains too
-    with open_runtime(False, None, None, str(scratch)) as runtime, contextlib.ExitStack() as trainers:
+    with open_runtime(Placement(), str(scratch)) as runtime, contextlib.ExitStack() as trainers:
         cores = runtime.layout.threads_each
         torch.set_num_threads(cores)
         quiet_ray_data()

@@ -18,7 +18,8 @@ from benchmarks.speed.timing import rate_of
 from benchmarks.speed.turns import Turns
 from benchmarks.speed.workloads import STOCK, STOCK_TUNED, Workload
 from sst_ray import devices
-from sst_ray.runtime.cluster import connect
+from sst_ray.runtime.cluster import connect, node_resources
+from sst_ray.runtime.layout import plan_layout
 
 _BLOCKS = 16  # left to itself, Ray cuts so short a pass into blocks of a few images, which is slower
 
@@ -95,7 +96,8 @@ def _train_worker(config: dict) -> None:
 
 
 if __name__ == "__main__":  # labels a folder of 64 px images into CSV files
-    with connect(None, None, None) as layout:
+    with connect(None, None):
+        layout = plan_layout(node_resources(), None, local=True)
         tiles = Workload.named("label-64", Path(), layout.threads_each, smoke=False)
         files = ray.data.read_images(sys.argv[1], mode="RGB").map(_preprocess, fn_args=[transform_for(tiles)])
         _labelled(files, tiles, tuned=False).write_csv(sys.argv[2])

@@ -6,12 +6,13 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sst_ray.data.rows import Listing, Skipped, refuse_mostly_unreadable
+from sst_ray.config.run import Backend
+from sst_ray.data.rows import Listing, Skipped, refuse_mostly_unreadable, some_files
 from sst_ray.devices import Precision
-from sst_ray.models.store import load_description
+from sst_ray.models.store import DESCRIPTION, load_description
 from sst_ray.reporting.progress import Display
 from sst_ray.runtime.base import Piece
-from sst_ray.runtime.start import open_runtime
+from sst_ray.runtime.start import Placement, can_use_jobs_cluster, open_runtime
 from sst_ray.stages.predict import pieces_of, readable
 from sst_ray.stages.predictor import Job, Outputs, Predictor
 
@@ -28,13 +29,16 @@ def apply_model(
     address: str | None,
     int8: bool = False,
     precision: Precision | None = None,
+    backend: Backend = "auto",
 ) -> Applied:
     """The keys and these columns in the order of the rows, with nulls for those that are unreadable."""
     description, display, shown = load_description(folder), Display(), time.time()
     pieces = [Piece(0, piece, outputs) for piece in pieces_of(rows, description.size)]
     precision = precision or ("auto" if len(rows) > _EXACT_UP_TO else "fp32")
     parts, skipped, done = [], [], 0
-    with open_runtime(not (workers or address), address, workers) as runtime:
+    reads = [f"{folder}/{DESCRIPTION}", *some_files(rows)]
+    inline = not (workers or address or can_use_jobs_cluster(reads, outputs.maps, display.say))
+    with open_runtime(Placement(inline, address, workers, backend), None, display.say, reads, outputs.maps) as runtime:
         predictor = partial(Predictor, folder, precision, Job.of(rows, runtime.workers) if int8 else None)
         for _, part in runtime.predict(predictor, outputs.frame(description), pieces):
             table, unreadable = readable(part)

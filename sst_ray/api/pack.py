@@ -50,7 +50,7 @@ def pack(
 
     missing = [shard for shard in shards if not (storage.exists(shard.url) and read_index(shard.url))]
     if len(missing) > 1 or (missing and address):
-        spread([shard.write for shard in missing], address, out, partial(display.show, "pack"))
+        spread([shard.write for shard in missing], address, out, partial(display.show, "pack"), display.say)
         display.clear()
     elif missing:  # done before Ray would have started
         missing[0].write()

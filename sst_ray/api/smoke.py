@@ -11,15 +11,17 @@ import pyarrow as pa
 from PIL import Image
 
 from sst_ray import storage
+from sst_ray.config.run import Backend
 from sst_ray.config.schedule import Schedule
 from sst_ray.data.rows import split
 from sst_ray.data.source import list_source
 from sst_ray.errors import RunError
 from sst_ray.models.origins import Origin
 from sst_ray.models.store import model_folder, save_model
+from sst_ray.reporting.progress import Display
 from sst_ray.retries import briefly
 from sst_ray.runtime.base import Piece, Runtime
-from sst_ray.runtime.start import open_runtime
+from sst_ray.runtime.start import Placement, open_runtime
 from sst_ray.stages.drill import Drill
 from sst_ray.stages.fit import Fit
 from sst_ray.stages.predictor import Outputs, Predictor
@@ -29,13 +31,15 @@ _COLOURS = {"blue": (40, 60, 200), "red": (200, 50, 40)}
 _IMAGES_A_CLASS, _SIDE = 16, 32
 
 
-def smoke(out: str | os.PathLike[str], workers: int | None = None, address: str | None = None) -> dict[str, Any]:
+def smoke(
+    out: str | os.PathLike[str], workers: int | None = None, address: str | None = None, backend: Backend = "auto"
+) -> dict[str, Any]:
     """Works in a new folder below `out`, and removes it. Raises a `RunError` that says what failed."""
     folder = f"{storage.absolute(out)}/smoke-{uuid.uuid4().hex[:8]}"
     with storage.writing(storage.absolute(out)), briefly():
         rows = _images(f"{folder}/images")
     try:
-        with open_runtime(False, address, workers, folder) as runtime:
+        with open_runtime(Placement(False, address, workers, backend), folder, Display().say) as runtime:
             nodes = runtime.on_each_node(partial(_reads_and_writes, folder, rows["file"][0].as_py()))
             drill, fit = Drill(name="drill", store=folder), _fit(folder, rows, runtime.workers)
             runtime.train([drill, fit])

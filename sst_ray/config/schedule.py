@@ -55,12 +55,6 @@ class Schedule(Strict):
     def step_count(self, images: int) -> int:
         return self.steps or math.ceil(self.epochs * images / self.batch)
 
-    def at_batch(self, batch: int) -> Self:
-        """The same passes over the images in batches of another size, with the rate that suits those."""
-        share = batch / self.batch
-        lr = self.lr * share ** (1 if self.optimizer == "sgd" else 0.5)
-        return self.but(batch=batch, lr=lr, steps=self.steps and math.ceil(self.steps / share))
-
     def rate(self, start: float, end: float) -> float:
         """The learning rate of the step that takes training from one share of the way to another."""
         middle = (start + end) / 2

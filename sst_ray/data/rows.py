@@ -118,6 +118,13 @@ def places(rows: pa.Table) -> list[str]:
     return [name for name in rows.column_names if name.removeprefix(_TARGET) in SCHEMA.names]
 
 
+def some_files(rows: pa.Table) -> list[str]:
+    """The files of a few rows from all over the table, and of their targets."""
+    spots = np.unique(np.linspace(0, len(rows) - 1, min(len(rows), 16), dtype=int)).tolist()
+    columns = [rows[name] for name in ("file", f"{_TARGET}file") if name in rows.column_names]
+    return sorted({column[at].as_py() for column in columns for at in spots} - {None})
+
+
 def without(rows: pa.Table, causes: dict[int, str]) -> pa.Table:
     return rows.take(np.delete(np.arange(len(rows)), list(causes))) if causes else rows
 

@@ -2,8 +2,10 @@
 
 import difflib
 import logging
+import tempfile
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import timm
 import torch
@@ -13,10 +15,11 @@ from timm.models.vision_transformer import checkpoint_filter_fn
 from sst_ray import storage
 from sst_ray.errors import InputError
 from sst_ray.models.classifier import Classifier
+from sst_ray.models.delivery import DESCRIPTION, WEIGHTS, model_file
 from sst_ray.models.dense import Dense
 from sst_ray.models.description import Description
 from sst_ray.models.network import Network, make_backbone
-from sst_ray.models.store import WEIGHTS, assemble, find_model, load_description, load_network
+from sst_ray.models.store import assemble, copy_model, find_model, load_description, load_network
 
 _ALIASES = {
     "pixelnet": "vgg16_bn",
@@ -27,6 +30,20 @@ _ALIASES = {
     "dinov2-large": "vit_large_patch14_dinov2",
 }
 _PLAIN = {"mean": timm.data.IMAGENET_DEFAULT_MEAN, "std": timm.data.IMAGENET_DEFAULT_STD}
+
+
+def shared_init(init: str, home: str) -> str:
+    """`init` as all nodes can read it. A local file or model is copied into `home`, which they all reach."""
+    if init in ("scratch", "pretrained") or not storage.is_local(init):
+        return init
+    is_file = init.endswith(".safetensors")
+    weights = storage.read_bytes(init if is_file else model_file(find_model(init), WEIGHTS))
+    copy = f"{home}/init/{storage.digest_bytes(weights)}" + ".safetensors" * is_file
+    if is_file and not storage.exists(copy):
+        storage.write_bytes(copy, weights)
+    elif not is_file and not storage.exists(f"{copy}/{DESCRIPTION}"):
+        copy_model(find_model(init), copy)
+    return copy
 
 
 @dataclass(frozen=True)
@@ -47,8 +64,8 @@ class Origin:
             if name and _ALIASES.get(name, name).partition(".")[0] != stored.partition(".")[0]:
                 raise InputError(f"--init {init} is a {stored}, but the model asked for is {name}. Make them agree.")
             name = stored
-        elif init.endswith(".safetensors") and not (storage.is_local(init) and storage.exists(init)):
-            raise InputError(f"--init {init} cannot be loaded: it is not a file on this machine. Check the path.")
+        elif init.endswith(".safetensors") and not storage.exists(init):
+            raise InputError(f"--init {init} cannot be loaded: there is no such file. Check the path.")
         name = _ALIASES.get(name or default, name or default)
         if not timm.is_model(name) or ":" in name or ("." in name and name not in timm.list_pretrained(name)):
             near = difflib.get_close_matches(name, [*_ALIASES, *timm.list_models()])
@@ -60,7 +77,7 @@ class Origin:
         """Changes when the weights do."""
         if self.init in ("scratch", "pretrained"):
             return [self.architecture, self.init]
-        file = f"{self.init}/{WEIGHTS}" if self._stored else self.init
+        file = model_file(self.init, WEIGHTS) if self._stored else self.init
         return [self.architecture, storage.digest_bytes(storage.read_bytes(file))]
 
     @cached_property
@@ -144,7 +161,11 @@ class Origin:
         file = None if self.init == "pretrained" else self.init
         logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
         try:
-            return make_backbone(description, pretrained=True, weights_file=file)
+            if file is None:
+                return make_backbone(description, pretrained=True)
+            with tempfile.TemporaryDirectory() as scratch:  # timm reads local files only
+                (local := Path(scratch, WEIGHTS)).write_bytes(storage.read_bytes(file))
+                return make_backbone(description, pretrained=True, weights_file=str(local))
         except Exception as error:  # the hub client, its transport and the weights loader each have their own
             cause = " ".join(str(error).split())[:300]
             if file:

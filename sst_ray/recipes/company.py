@@ -26,5 +26,9 @@ class Company:
     def agreed(self, about: Any, measure: Callable[[], float]) -> float:
         return measure()
 
+    def on_driver_node(self, work: Callable[[], None]) -> None:
+        """Does work where the command was given. Only that node need have a way to the model hub."""
+        work()
+
     def milestone(self, progress: float, value: float, error: float) -> None:
         """May raise `Outdone`."""

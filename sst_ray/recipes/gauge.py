@@ -1,9 +1,8 @@
 """How large a job's data is and how fast its models run, for a dry run: stated in the settings, or measured here."""
 
-import math
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -16,8 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from sst_ray import devices, storage
 from sst_ray.config.run import RunSettings
 from sst_ray.config.schedule import Schedule
-from sst_ray.data.feed import Batch
-from sst_ray.data.load import Canvas, load, typical_side
+from sst_ray.data.load import Canvas, load, shape_in, typical_side
 from sst_ray.data.pixels.encoding import Encoding
 from sst_ray.data.rows import make_rows, with_targets
 from sst_ray.data.stream import Segment
@@ -32,9 +30,8 @@ from sst_ray.recipes.pixels.run import PixelInputs
 from sst_ray.recipes.self_training import TrainInputs
 from sst_ray.recipes.session import recipe_for
 from sst_ray.tasks.targets import with_hard_targets
-from sst_ray.training.loop import Loop
 from sst_ray.training.objective import Setup
-from sst_ray.training.registry import OBJECTIVES
+from sst_ray.training.on_noise import train_on_noise
 
 T = TypeVar("T")
 _STEPS = 5
@@ -111,7 +108,7 @@ class Gauge:
         if self.is_stated:
             return self._scaled(self.settings.estimate.step_seconds, description)
         fitting = _MOST_STEP_SECONDS / STEP_COST / self.image_seconds(description) / self._speedup
-        trial = schedule.but(batch=int(np.clip(fitting, 2, schedule.batch)), lr=1e-6, seconds=None)
+        trial = schedule.but(batch=int(np.clip(fitting, 2, schedule.batch)))
         about = [
             description.model_dump(mode="json"),
             trial.batch,
@@ -188,22 +185,9 @@ def _bulk(description: Description) -> Bulk:
 def _step_seconds(
     description: Description, schedule: Schedule, objective: str, options: dict[str, Any], precision: devices.Precision
 ) -> float:
-    """The real loop, on noise."""
-    count, frame, random = schedule.batch, description.frame, np.random.default_rng(0)
-    rows = make_rows(list(map(str, range(count))), label="0")
-    if isinstance(frame, Canvas):
-        rows, shape = with_targets(rows, rows), (*frame[:2], 3 + frame.encoding.channels)
-    else:
-        rows, shape = with_hard_targets(rows, ["0"]), (description.read_size, description.read_size, 3)
-    batch = Batch(random.integers(256, size=(count, *shape), dtype=np.uint8), np.arange(count), np.ones(count, bool))
-
-    def batches(step: int) -> Iterator[list[Batch]]:
-        while True:
-            yield [batch]
-
-    marks: list[float] = []
-    with tempfile.TemporaryDirectory() as folder:
-        setup = Setup(_random(description), [rows], [count], schedule, options, 0, folder, "")
-        loop = Loop(OBJECTIVES[objective](setup), schedule, _STEPS, 0, f"{folder}/none", math.inf, precision)
-        loop.run(batches, lambda *_: marks.append(time.perf_counter()))
-    return float(np.median(np.diff(marks)[1:]))
+    frame, rows = description.frame, make_rows(["0"], label="0")
+    rows = with_targets(rows, rows) if isinstance(frame, Canvas) else with_hard_targets(rows, ["0"])
+    with tempfile.TemporaryDirectory() as store:
+        setup = Setup(_random(description), [rows], [schedule.batch], schedule, options, 0, store, "")
+        ends = train_on_noise(objective, setup, [shape_in(frame, rows)], _STEPS, precision)
+    return float(np.median(np.diff(ends)[1:]))

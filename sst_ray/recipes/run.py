@@ -7,7 +7,7 @@ import time
 from abc import ABC
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -19,7 +19,7 @@ from sst_ray.config.schedule import Schedule
 from sst_ray.errors import InputError, StorageError
 from sst_ray.models.description import Description
 from sst_ray.models.origins import Origin
-from sst_ray.models.store import DESCRIPTION, copy_model, load_description, model_folder, save_model
+from sst_ray.models.store import DESCRIPTION, load_description, model_folder, save_model
 from sst_ray.recipes.company import Company
 from sst_ray.recipes.inputs import Inputs
 from sst_ray.recipes.plan import Phase
@@ -48,7 +48,6 @@ class BaseRun(ABC):
     start_runtime: Callable[[], Runtime]
     phase: Phase
     company: Company
-    _delivered: tuple[str, float] | None = field(default=None, init=False)
 
     @cached_property
     def runtime(self) -> Runtime:
@@ -68,17 +67,17 @@ class BaseRun(ABC):
         settings = self.settings
         description = description.model_copy(update={"decoding": settings.read.decoding(), "framing": settings.framing})
         key = storage.digest([origin.identity, description.identity, seed])
-        if not storage.exists(f"{model_folder(self.store, key)}/{DESCRIPTION}"):
-            save_model(origin.build(description, seed), model_folder(self.store, key))
+        folder = model_folder(self.store, key)
+        if not storage.exists(f"{folder}/{DESCRIPTION}"):
+            self.company.on_driver_node(lambda: save_model(origin.build(description, seed), folder))
         return key
 
     def description(self, model: str) -> Description:
         return load_description(model_folder(self.store, model))
 
     def deliver(self, model: str, temperature: float = 1.0) -> None:
-        if self._delivered != (model, temperature):
-            copy_model(model_folder(self.store, model), f"{self.settings.out}/model", temperature=temperature)
-        self._delivered = model, temperature
+        """Offers the model that the summary's next `final` describes."""
+        self.summary.offer(model_folder(self.store, model), temperature=temperature)
 
     def agreed(self, about: Any, measure: Callable[[], float]) -> float:
         """A measurement that all trials of a sweep share, so that they plan alike."""
@@ -223,8 +222,8 @@ class BaseRun(ABC):
         assert record is not None
         self.display.clear()
         self.summary.add_stage(stage.name, stage.key, record, reused)
-        if batch := record.get("lowered_batch"):
-            self.note(f"{stage.name} ran out of device memory, and went on with a batch of {batch} and a lower rate.")
+        if (count := record.get("micro_batches", 1)) > 1:
+            self.note(f"{stage.name} took each batch in {count} parts, to fit the device's memory.")
         self.summary.write()
         write_curve(self.settings.out, stage.name, record)
         ending = "reused" if reused else f"{record['images']:,} images in {duration(record['seconds'])}"

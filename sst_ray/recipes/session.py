@@ -13,6 +13,7 @@ from sst_ray.config.resolve import as_yaml
 from sst_ray.config.run import RunSettings
 from sst_ray.config.train import TrainSettings
 from sst_ray.data.contents import indexing_by
+from sst_ray.data.rows import some_files
 from sst_ray.errors import InputError, StorageError
 from sst_ray.locks import lock_at
 from sst_ray.recipes import rounds
@@ -35,7 +36,7 @@ from sst_ray.reporting.words import duration
 from sst_ray.retries import briefly
 from sst_ray.runtime.base import Runtime
 from sst_ray.runtime.spreading import spread
-from sst_ray.runtime.start import open_runtime
+from sst_ray.runtime.start import Placement, open_runtime
 from sst_ray.tasks.scales import METRIC_OF_TASK
 
 _ENDINGS = {KeyboardInterrupt: "interrupted", Outdone: "stopped"}
@@ -83,8 +84,11 @@ def carry_out(settings: RunSettings, started: float, company: Company | None = N
         with contextlib.ExitStack() as resources:
 
             def start_runtime() -> Runtime:
-                place = settings.inline, settings.address, settings.workers
-                runtime = resources.enter_context(open_runtime(*place, out, settings.label_actors_per_gpu, display.say))
+                runtime = resources.enter_context(
+                    open_runtime(Placement.of(settings), out, display.say, files_of(inputs))
+                )
+                for phase in phases:
+                    phase.started += runtime.waited_seconds  # the budget is for work, and nodes take minutes to boot
                 meter.attach(runtime.workers, runtime.nodes)
                 resources.callback(meter.detach)
                 phases[-1].save()
@@ -109,10 +113,16 @@ def carry_out(settings: RunSettings, started: float, company: Company | None = N
         return summary.write()  # again, to count the report's time
 
 
+def files_of(inputs: Inputs) -> list[str]:
+    """A few files of each set of images."""
+    sets = inputs.labeled, inputs.val, inputs.test, *(segment.rows for segment in inputs.stream)
+    return [file for rows in sets if rows is not None for file in some_files(rows)]
+
+
 def read_inputs(settings: RunSettings, sources: Sources, display: Display) -> Inputs:
     def index_on_ray(calls: list[Callable[[], int]]) -> None:
         assert sources.index
-        spread(calls, settings.address, sources.index, partial(display.show, "index"))
+        spread(calls, settings.address, sources.index, partial(display.show, "index"), display.say)
         display.clear()
 
     with contextlib.nullcontext() if settings.inline else indexing_by(index_on_ray):

@@ -39,6 +39,7 @@ class Runtime(ABC):
     gpus: bool = False
     train_start_seconds: float = 0  # rough fixed costs, for planning
     pool_start_seconds: float = 0
+    waited_seconds: float = 0  # for the cluster's nodes to join
 
     @property
     def has_idle_workers(self) -> bool:

@@ -9,7 +9,6 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -19,7 +18,7 @@ import pyarrow.fs
 from sst_ray import storage
 from sst_ray.errors import InputError, StorageError
 from sst_ray.retries import briefly
-from sst_ray.runtime.layout import Layout, plan_layout
+from sst_ray.runtime.layout import Nodes
 
 # Ray reads these when it is first imported.
 _LOCAL_ENVIRONMENT = {
@@ -28,16 +27,20 @@ _LOCAL_ENVIRONMENT = {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one more process to start, with nothing to watch on this machine
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
 }
+# A pool of model actors always fills its GPUs, which Ray Data would answer by renting a node that the pool never uses.
+_ENVIRONMENT = {"RAY_DATA_DEFAULT_CLUSTER_SCALING_UP_GPU_UTIL_THRESHOLD": "1000"}
 _RAY_LOGGERS = ("ray", "ray.data", "ray.train", "ray.tune")
 
 
 @contextlib.contextmanager
-def connect(address: str | None, workers: int | None, log_url: str | None) -> Iterator[Layout]:
-    """Joins the cluster at `address` or the one whose job this is, or else starts one that ends with the block."""
+def connect(address: str | None, log_url: str | None) -> Iterator[bool]:
+    """Joins the cluster at `address` or the one whose job this is, or else starts one that ends with the block.
+
+    Gives whether it started one.
+    """
     address = address or os.environ.get("RAY_ADDRESS")
-    if not address:
-        for name, value in _LOCAL_ENVIRONMENT.items():
-            os.environ.setdefault(name, value)
+    for name, value in (_ENVIRONMENT if address else _ENVIRONMENT | _LOCAL_ENVIRONMENT).items():
+        os.environ.setdefault(name, value)
     import ray
     import ray.data
     import ray.train
@@ -52,7 +55,7 @@ def connect(address: str | None, workers: int | None, log_url: str | None) -> It
                 _start(Path(scratch))
             if ours and on_sigterm and threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler aborts, before anything is saved
-            yield plan_layout([node["Resources"] for node in living_nodes()], workers, local=ours and not address)
+            yield ours and not address
         finally:
             if ours:
                 ray.shutdown()
@@ -70,19 +73,44 @@ def living_nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"]]
 
 
+def node_resources() -> Nodes:
+    return [node["Resources"] for node in living_nodes()]
+
+
 def node_kinds() -> list[tuple[str | None, bool]]:
     """Each node's group, as the autoscaler or KubeRay names it, and whether it has a GPU."""
     return [(node["Labels"].get("ray.io/node-group"), "GPU" in node["Resources"]) for node in living_nodes()]
 
 
-def on_each_node(function: Callable[[], object]) -> list[Any]:
-    """Starts it once on every living node, and gives the references to its results."""
+def on_each_node(function: Callable[[], object], gpu_share: float = 0) -> list[Any]:
+    """Starts it once on every living node that has this share of a GPU, and gives the references to its results."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    task: Any = ray.remote(num_cpus=0, max_retries=0)(lambda: function())
-    places = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in living_nodes())
+    task: Any = ray.remote(num_cpus=0, num_gpus=gpu_share, max_retries=0)(lambda: function())
+    nodes = [node["NodeID"] for node in living_nodes() if node["Resources"].get("GPU", 0) >= gpu_share]
+    places = (NodeAffinitySchedulingStrategy(node, soft=False) for node in nodes)
     return [task.options(scheduling_strategy=place).remote() for place in places]
+
+
+def this_node() -> str:
+    import ray
+
+    return str(ray.get_runtime_context().get_node_id())
+
+
+def call_on(node: str, function: Callable[[], None]) -> None:
+    import ray
+
+    from sst_ray.runtime.decoding import own_errors
+
+    if node == this_node():
+        return function()
+    task: Any = ray.remote(num_cpus=0, label_selector={"ray.io/node-id": node}, scheduling_strategy="DEFAULT")(
+        lambda: function()
+    )
+    with own_errors():
+        ray.get(task.remote())
 
 
 def _join(address: str) -> None:
@@ -112,22 +140,6 @@ def _start(home: Path) -> None:
 
     with mock.patch.object(ray._private.services, "start_api_server", start_quietly):
         ray.init("local", include_dashboard=False, log_to_driver=False, configure_logging=False)
-
-
-def refuse_unshared_folder(folder: str) -> None:
-    """Workers on every node read and write the run folder, so a local path must lead to the same files on all."""
-    import ray
-
-    if len(living_nodes()) < 2 or not storage.is_local(folder):
-        return
-    os.makedirs(folder, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=folder, prefix=".") as marker:
-        seen = ray.get(on_each_node(partial(os.path.exists, marker.name)))
-    if not all(seen):
-        raise InputError(
-            f"--out {folder} is on this node's own disk, and {seen.count(False)} of the cluster's {len(seen)} nodes "
-            "cannot reach it. Give a URL such as s3://bucket/run, or a folder that all nodes mount."
-        )
 
 
 @contextlib.contextmanager

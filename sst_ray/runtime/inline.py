@@ -25,7 +25,7 @@ def work_in_process(stages: Sequence[WorkerStage]) -> None:
 
 class Inline(Runtime):
     def __init__(self) -> None:
-        self.gpus = devices.best_device().type == "cuda"
+        self.gpus = devices.has_gpu()
 
     def train(self, stages: Sequence[WorkerStage]) -> None:
         work_in_process(stages)

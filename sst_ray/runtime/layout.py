@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from sst_ray.config.run import Backend
 from sst_ray.errors import InputError
 
 Nodes = list[dict[str, float]]  # each one's resources
@@ -15,27 +16,30 @@ class Layout:
     threads_each: int
     local: bool  # the cluster is this machine, started by this process
     asked: bool  # the user gave the number of workers
+    backend: Backend
 
     def on(self, nodes: Nodes) -> "Layout | None":
         """As much of this layout as the nodes allow, on the same kind of device."""
         cores = cores_of(nodes)
         most = gpus_of(nodes) if self.gpus else sum(cores) if self.asked else len(cores)
         usable: Nodes = nodes if self.gpus else [{"CPU": count} for count in cores]
-        return plan_layout(usable, min(most, self.workers), self.local) if most else None
+        return plan_layout(usable, min(most, self.workers), self.local, self.backend) if most else None
 
 
-def plan_layout(nodes: Nodes, workers: int | None, local: bool) -> Layout:
+def plan_layout(nodes: Nodes, workers: int | None, local: bool, backend: Backend = "auto") -> Layout:
     """Refuses a request that the nodes can never meet."""
     gpus, cores, asked = gpus_of(nodes), cores_of(nodes), workers is not None
     if gpus:
         if (workers or gpus) > gpus:
             raise InputError(f"--workers {workers} needs {workers} GPUs, but the cluster has {gpus}. Ask for fewer.")
-        return Layout(workers or gpus, True, 0.5, 1, local, asked)
-    workers = workers or max(1, len(cores))
+        return Layout(workers or gpus, True, 0, 1, local, asked, backend)
+    if not cores:
+        raise InputError("The cluster has no node with a CPU or a GPU. Add one, or let its autoscaler do so.")
+    workers = workers or len(cores)
     if workers > sum(cores):
         raise InputError(f"--workers {workers} needs {workers} CPUs, but the cluster has {sum(cores)}. Ask for fewer.")
     threads = most_threads(cores, workers)
-    return Layout(workers, False, threads / 4 if threads < 4 else threads // 4, threads, local, asked)
+    return Layout(workers, False, threads / 4 if threads < 4 else threads // 4, threads, local, asked, backend)
 
 
 def most_threads(cores: list[int], processes: int) -> int:

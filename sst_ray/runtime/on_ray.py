@@ -17,6 +17,7 @@ from sst_ray.runtime.decoding import decoded, own_errors, unpack
 from sst_ray.runtime.layout import Layout
 from sst_ray.runtime.recovery import Recovery
 from sst_ray.runtime.trainer import Trainer, WorkersLost
+from sst_ray.runtime.worker import set_up_worker
 from sst_ray.stages.predictor import Predictor
 from sst_ray.stages.stage import WorkerStage
 
@@ -65,6 +66,10 @@ class OnRay(Runtime):
             self._trainer.close(wait)
         self._trainer = None
 
+    def release(self) -> None:
+        """Withdraws the demand for nodes that were lost."""
+        self._recovery.demand.release()
+
     def predict(
         self, predictor: Callable[[], Predictor], frame: Frame, pieces: list[Piece]
     ) -> Generator[tuple[int, pa.Table]]:
@@ -86,8 +91,8 @@ class OnRay(Runtime):
         notes = ((piece.rows, pickle.dumps((at, piece.outputs, piece.url))) for at, piece in pieces.items())
         dataset = decoded(notes, frame).map_batches(
             _PredictActor,  # type: ignore[arg-type]
-            fn_constructor_args=[predictor, self.layout.threads_each],
-            batch_size=None,
+            fn_constructor_args=[predictor, self.layout],
+            batch_size=1,  # a row is a whole piece
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(
                 size=min(len(pieces), self.layout.workers * per_worker), max_tasks_in_flight_per_actor=2
@@ -110,20 +115,21 @@ class OnRay(Runtime):
     def call(self, function: Callable[[], T]) -> T:
         if self.layout.local and not self.gpus:
             return _with_threads(function, self.layout.threads_each)  # the same cores, and torch is already loaded
+        if self._trainer is None:
+            self._recovery.replan()
         task: Any = ray.remote(
             num_cpus=self.layout.cpus_each,
             num_gpus=int(self.gpus),
             max_calls=int(self.gpus),
             scheduling_strategy="DEFAULT",
-        )(_with_threads)
+        )(_as_worker)
         with own_errors():
-            return ray.get(task.remote(function, self.layout.threads_each))
+            return ray.get(task.remote(function, self.layout))
 
 
 class _PredictActor:
-    def __init__(self, predictor: Callable[[], Predictor], threads: int) -> None:
-        torch.set_num_threads(threads)
-        self.predictor = predictor()
+    def __init__(self, predictor: Callable[[], Predictor], layout: Layout) -> None:
+        self.predictor = _as_worker(predictor, layout)
 
     def __call__(self, block: pa.Table) -> pa.Table:
         results = []
@@ -132,6 +138,11 @@ class _PredictActor:
             piece = Piece(number, rows, outputs, url)
             results.append(pickle.dumps((piece.tag, piece.finish(self.predictor, loaded))))
         return pa.table({"result": results})
+
+
+def _as_worker(function: Callable[[], T], layout: Layout) -> T:
+    set_up_worker(layout)
+    return function()
 
 
 def _with_threads(function: Callable[[], T], threads: int) -> T:

@@ -1,34 +1,41 @@
 """What to do when workers are lost: go on with the nodes that are left, and take up new ones as they come."""
 
+import contextlib
 import time
 from collections.abc import Callable
+from functools import partial
 
 import ray
+from ray.exceptions import RayError
 
+from sst_ray import devices
 from sst_ray.errors import RunError
-from sst_ray.runtime.cluster import living_nodes, on_each_node
+from sst_ray.runtime.autoscaling import WAIT_FOR_NEEDED_SECONDS, Demand
+from sst_ray.runtime.cluster import living_nodes, node_resources, on_each_node
+from sst_ray.runtime.decoding import own_errors
 from sst_ray.runtime.layout import Layout
 
 _RESTARTS = 3
 _FORGIVEN_SECONDS = 900  # of work without a failure
 _NODE_VERDICT_SECONDS = 60
-_WAIT_FOR_NODES_SECONDS = 1800
 
 
 class Recovery:
     def __init__(self, layout: Layout, say: Callable[[str], None]) -> None:
         self.wanted = self.layout = layout
         self._say = say
+        self.demand = Demand()
         self._nodes = {node["NodeID"] for node in living_nodes()}
         self._failures, self._last_failure = 0, time.time()
 
     def possible(self) -> Layout | None:
-        return self.wanted.on([node["Resources"] for node in living_nodes()])
+        """What the living nodes allow. The autoscaler is asked for the rest."""
+        layout = self.wanted.on(node_resources())
+        self.demand.ask("GPU" if self.wanted.gpus else "CPU", self.wanted.workers - (layout.workers if layout else 0))
+        return layout
 
     def can_grow(self) -> bool:
-        return (
-            self.layout.workers < self.wanted.workers and (self.possible() or self.layout).workers > self.layout.workers
-        )
+        return (self.possible() or self.layout).workers > self.layout.workers
 
     def replan(self) -> None:
         """Waits for nodes if none will do."""
@@ -36,7 +43,7 @@ class Recovery:
         if self.possible() is None:
             self._say("No node is left to work on. Waiting for the cluster to add one.")
         while (layout := self.possible()) is None:
-            if time.time() - start > _WAIT_FOR_NODES_SECONDS:
+            if time.time() - start > WAIT_FOR_NEEDED_SECONDS:
                 raise RunError("No node has come for 30 minutes. Add one, and the same command resumes.")
             time.sleep(2)
         if layout.workers != self.layout.workers:
@@ -45,9 +52,7 @@ class Recovery:
 
     def after(self, work: str, failure: object) -> None:
         """The loss of a node is always ridden out. Other failures end the run if they keep coming."""
-        if not self.wanted.local:  # a lost node is listed as alive for a while, and a task for it waits until then
-            probes = on_each_node(int)
-            ray.wait(probes, num_returns=len(probes), timeout=_NODE_VERDICT_SECONDS)
+        self._check_nodes()
         if self._nodes <= {node["NodeID"] for node in living_nodes()}:
             self._failures = 1 + self._failures * (time.time() - self._last_failure < _FORGIVEN_SECONDS)
             self._last_failure = time.time()
@@ -55,3 +60,17 @@ class Recovery:
                 raise RunError(f"{work} failed, also after {_RESTARTS} restarts: {failure}")
         self._say(f"{work} lost a worker, and starts again from what was saved.")
         self.replan()
+
+    def _check_nodes(self) -> None:
+        """Raises if a GPU is unusable. A lost node is listed as alive for a while, and its probe waits until then."""
+        probes = [] if self.wanted.local else on_each_node(int)
+        if self.wanted.gpus:
+            probes += on_each_node(partial(devices.use_assigned_gpu, self.wanted.backend), gpu_share=0.01)
+        answered, late = (
+            ray.wait(probes, num_returns=len(probes), timeout=_NODE_VERDICT_SECONDS) if probes else ([], [])
+        )
+        for probe in late:
+            ray.cancel(probe)
+        for probe in answered:
+            with contextlib.suppress(RayError), own_errors():
+                ray.get(probe)

@@ -9,13 +9,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import ray
+import torch
 from ray.train import FailureConfig, RunConfig, ScalingConfig
-from ray.train.torch import TorchTrainer
+from ray.train.torch import TorchConfig, TorchTrainer
 
 from sst_ray import storage
 from sst_ray.errors import Paused, StorageError
 from sst_ray.retries import briefly
-from sst_ray.runtime.cluster import storage_for_ray
+from sst_ray.runtime.cluster import storage_for_ray, this_node
 from sst_ray.runtime.layout import Layout
 from sst_ray.runtime.mailbox import Mailbox
 from sst_ray.runtime.worker import take_stages
@@ -41,7 +42,7 @@ class Trainer:
     def __init__(self, layout: Layout, scratch: str) -> None:
         name = uuid.uuid4().hex  # Train would resume whatever it finds under a name that was used before
         self._folder = f"{scratch}/{name}"
-        here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}  # other nodes may be lost
+        here = {"ray.io/node-id": this_node()}  # other nodes may be lost
         self._mailbox: Any = ray.remote(num_cpus=0, label_selector=here, scheduling_strategy="DEFAULT")(
             Mailbox
         ).remote()
@@ -49,7 +50,8 @@ class Trainer:
         no_restarts = FailureConfig(0, controller_failure_limit=0, max_preemption_failures=0)  # type: ignore[call-arg]
         trainer = TorchTrainer(
             take_stages,
-            train_loop_config={"mailbox": self._mailbox, "threads": layout.threads_each},
+            train_loop_config={"mailbox": self._mailbox, "layout": layout},
+            torch_config=TorchConfig(backend=None if layout.backend == "auto" else layout.backend),
             scaling_config=ScalingConfig(
                 num_workers=layout.workers,
                 use_gpu=layout.gpus,
@@ -63,7 +65,7 @@ class Trainer:
         self._thread.start()
 
     def run(self, stages: Sequence[WorkerStage], can_grow: Callable[[], bool]) -> bool:
-        """False if the workers saved and stopped instead, so that more of them can go on."""
+        """False if the workers must start again: more of them, or with smaller micro-batches."""
         fits = [stage for stage in stages if isinstance(stage, Fit)]
         self._mailbox.post.remote(pickle.dumps(stages))
         answer, looked, asked = self._mailbox.answered.remote(), time.time(), list[Fit]()
@@ -82,7 +84,7 @@ class Trainer:
             for stage in asked:
                 stage.ask_to_go_on()
         refusal = ray.get(answer)
-        if refusal and not (asked and isinstance(refusal, Paused)):
+        if refusal and not (isinstance(refusal, torch.OutOfMemoryError) or (asked and isinstance(refusal, Paused))):
             raise refusal
         return refusal is None
 

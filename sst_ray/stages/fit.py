@@ -12,15 +12,17 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from sst_ray import distributed, storage
+from sst_ray import devices, distributed, storage
 from sst_ray.config.schedule import Schedule
 from sst_ray.data import large
 from sst_ray.data.feed import Batch, Feed, LoadPieces
+from sst_ray.data.load import shape_in
 from sst_ray.data.rows import fingerprint, places
 from sst_ray.devices import Precision
 from sst_ray.errors import InputError, RunError, StorageError
 from sst_ray.keys import keyed
 from sst_ray.models.store import load_network, model_folder, save_model, tensors_to_bytes
+from sst_ray.stages.memory import MemoryLimit
 from sst_ray.stages.stage import WorkerStage
 from sst_ray.tasks.targets import top_arrays
 from sst_ray.training.interrupts import request_url
@@ -91,29 +93,30 @@ class Fit(WorkerStage):
         return f"{self.folder}/checkpoint.safetensors"
 
     def work(self, load: LoadPieces) -> None:
-        """A batch that does not fit the device's memory is halved, and training goes on from its checkpoint."""
-        tables = [large.read(f"{self.folder}/input/{n}.parquet") for n in range(len(self.shares))]
-        url = f"{self.folder}/batch.json"
+        start = time.time()
+        stage = copy.copy(self)
+        stage.key = self.key
+        stage.tables = [large.read(f"{self.folder}/input/{n}.parquet") for n in range(len(self.shares))]
         while True:
-            batch = distributed.gather(storage.read_json(url))[0] or self.schedule.batch
-            attempt = copy.copy(self)
-            attempt.key, attempt.tables, attempt.schedule = self.key, tables, self.schedule.at_batch(batch)
+            model = load_network(model_folder(self.store, self.model))
+            setup = Setup(
+                model, stage.tables, self.sizes, self.schedule, self.options, self.seed, self.store, self.model
+            )
+            shapes = [shape_in(model.description.frame, table) for table in stage.tables]
+            limit = MemoryLimit(self.name, self.objective, setup, shapes, self.precision)
+            setup.micro_batches = limit.micro_batches()
             try:
-                return attempt._train(load, planned_batch=self.schedule.batch)
-            except torch.OutOfMemoryError as error:
-                if min(attempt.sizes) < 4 * distributed.world():
-                    raise InputError(
-                        f"{self.name} does not fit the device's memory, even at a batch of {batch}. "
-                        "Lower --size, or name a smaller --model."
-                    ) from error
-                storage.write_json(url, batch // 2)
+                return stage._train(setup, load, start)
+            except torch.OutOfMemoryError:
+                limit.lower(setup.micro_batches)
                 if distributed.world() > 1:  # the others are waiting for this one, so all must start again
                     raise
+            del model, setup, limit
+            devices.free_memory()
+            start = time.time()
 
-    def _train(self, load: LoadPieces, planned_batch: int) -> None:
-        start, steps = time.time(), self.steps
-        model, sizes = load_network(model_folder(self.store, self.model)), self.sizes
-        setup = Setup(model, self.tables, sizes, self.schedule, self.options, self.seed, self.store, self.model)
+    def _train(self, setup: Setup, load: LoadPieces, start: float) -> None:
+        model, sizes, steps = setup.model, self.sizes, self.steps
         objective = OBJECTIVES[self.objective](setup)
         feeds = [
             Feed(
@@ -174,7 +177,7 @@ class Fit(WorkerStage):
                 time.time() - start,
                 distributed.world(),
                 steps=pace.step,
-                **({"lowered_batch": self.schedule.batch} if self.schedule.batch < planned_batch else {}),
+                micro_batches=setup.micro_batches,
                 architecture=model.description.architecture,
                 curve=np.array(curve).round(8).tolist(),
                 skipped=sorted(skipped),

@@ -7,15 +7,15 @@ from sst_ray.data.rows import fingerprint
 from sst_ray.errors import InputError
 from sst_ray.models.origins import Origin
 from sst_ray.recipes.inputs import Inputs, Sources
-from sst_ray.recipes.session import read_inputs, recipe_for
+from sst_ray.recipes.session import files_of, read_inputs, recipe_for
 from sst_ray.recipes.slicing import slices
 from sst_ray.reporting.progress import Display
 
 _SHAPE_THE_DATA = {"read", "shots", "split_classes", "task", "ignore_label", "classes", "hold_out"}
 
 
-def check_trials(corners: list[RunSettings], index: str) -> str:
-    """Returns a name for the images that they read."""
+def check_trials(corners: list[RunSettings], index: str) -> tuple[str, list[str]]:
+    """Returns a name for the images that they read, and a few of the files."""
     if len({recipe_for(settings).metric for settings in corners}) > 1:
         raise InputError("Trials of different tasks cannot be ranked together. Take `task` out of `space`.")
     found: dict[str, Inputs] = {}
@@ -40,4 +40,5 @@ def check_trials(corners: list[RunSettings], index: str) -> str:
     sets = [
         rows for each in found.values() for rows in (each.labeled, each.val, each.test, *(s.rows for s in each.stream))
     ]
-    return storage.digest(sorted({fingerprint(rows) for rows in sets if rows is not None}))
+    files = [file for inputs in found.values() for file in files_of(inputs)]
+    return storage.digest(sorted({fingerprint(rows) for rows in sets if rows is not None})), files

@@ -13,6 +13,7 @@ from sst_ray.config.run import RunSettings
 from sst_ray.config.sweep import Point, SweepSettings
 from sst_ray.errors import InputError, RunError
 from sst_ray.keys import keyed
+from sst_ray.models.origins import shared_init
 from sst_ray.recipes.migration import mark_format, migrated
 from sst_ray.recipes.session import recipe_for, sole_use
 from sst_ray.reporting.meter import Meter
@@ -20,7 +21,9 @@ from sst_ray.reporting.page import write_report
 from sst_ray.reporting.progress import Display
 from sst_ray.reporting.summary import Summary
 from sst_ray.reporting.words import duration, parameters
-from sst_ray.runtime.cluster import connect, node_kinds, refuse_unshared_folder
+from sst_ray.runtime.cluster import connect, node_kinds, node_resources, this_node
+from sst_ray.runtime.layout import Layout, plan_layout
+from sst_ray.runtime.shared_paths import refuse_unshared
 from sst_ray.sweeps.checks import check_trials
 from sst_ray.sweeps.ledger import Ledger
 from sst_ray.sweeps.search import Search
@@ -39,14 +42,18 @@ def carry_out_sweep(settings: SweepSettings, corners: list[RunSettings], started
     if (settings.budget or least) < least:
         raise InputError(f"The budget is too small for a sweep. The least that will do is --time {least}s.")
     with storage.writing(out):
-        data = check_trials(corners, f"{out}/index")
+        data, files = check_trials(corners, f"{out}/index")
     meter = Meter(settings.price, settings.node_prices)
-    with sole_use(out), connect(settings.address, settings.workers, f"{out}/ray.log"):
+    with sole_use(out), connect(settings.address, f"{out}/ray.log") as local:
+        from sst_ray.runtime.autoscaling import MOST_GPUS, wait_for_devices
         from sst_ray.sweeps.tuning import plan_slots, run_trials
 
-        refuse_unshared_folder(out)
+        workers, at_once = settings.workers or 1, min(settings.trial_count, settings.parallel or settings.trial_count)
+        waited = 0 if local else wait_for_devices(workers, max(workers, min(MOST_GPUS, workers * at_once)), display.say)
+        layout = plan_layout(node_resources(), workers, local, settings.backend)
+        refuse_unshared(files, out)
         mark_format(out)
-        slots = plan_slots(settings.workers or 1, min(settings.trial_count, settings.parallel or math.inf))  # type: ignore[arg-type]
+        slots = plan_slots(workers, at_once)
         meter.attach(slots.devices, node_kinds)
         facts: dict[str, Any] = {
             "command": "sweep",
@@ -59,9 +66,8 @@ def carry_out_sweep(settings: SweepSettings, corners: list[RunSettings], started
         storage.write_bytes(f"{out}/trials/.sweep", b"")
         content = settings.model_dump(mode="json", exclude_none=True)
         storage.write_bytes(f"{out}/config.yaml", yaml_bytes(content))
-        queue = _Queue(
-            settings, data, ledger, display, slots.threads, started + (settings.budget or math.inf) - _CLOSING_SECONDS
-        )
+        ends = started + waited + (settings.budget or math.inf) - _CLOSING_SECONDS
+        queue = _Queue(settings, data, ledger, display, slots.threads, layout, ends)
         display.say(f"{settings.trial_count:,} trials, {slots.count} at a time")
         status = "failed"
         try:
@@ -88,6 +94,7 @@ class _Queue:
     ledger: Ledger
     display: Display
     threads: int
+    layout: Layout
     ends: float
     _running: dict[str, tuple[str, int, Point]] = field(default_factory=dict)
     _ticked: float = 0
@@ -122,9 +129,15 @@ class _Queue:
                 self.ledger.enter(name, point, "running")
                 race = f"{self.settings.out}/races/{self._identity}-{point.seed}" if self.settings.stop_early else None
                 rivals = Rivals(
-                    self.settings.out, self.ends - LAST_STAGES_SECONDS, True, name=name, race=race, sign=self._sign
+                    self.settings.out,
+                    self.ends - LAST_STAGES_SECONDS,
+                    True,
+                    name=name,
+                    race=race,
+                    sign=self._sign,
+                    driver_node=this_node(),
                 )
-                return partial(run_trial, settings, rivals, self.threads)
+                return partial(run_trial, settings, rivals, self.threads, self.layout.gpus)
         return None
 
     def ended(self, ticket: str) -> None:
@@ -161,6 +174,8 @@ class _Queue:
             "time": seconds,
             "price": price and price / self.ledger.slots,
             "inline": (settings.workers or 1) == 1,
+            "backend": self.settings.backend,
+            "init": settings.init if self.layout.local else shared_init(settings.init, self.settings.out),
         }
         return settings.but(out=self.ledger.folder(name), **changes)
 

@@ -9,12 +9,13 @@ from typing import Any
 
 import torch
 
-from sst_ray import storage
+from sst_ray import devices, storage
 from sst_ray.config.run import RunSettings
 from sst_ray.errors import InputError, RunError
 from sst_ray.locks import lock_at
 from sst_ray.recipes.company import Company, Outdone
 from sst_ray.recipes.session import carry_out
+from sst_ray.runtime.cluster import call_on
 from sst_ray.stages.stage import Stage
 
 RESULT = "trial.json"
@@ -28,6 +29,10 @@ class Rivals(Company):
     name: str
     race: str | None  # the folder in which comparable trials leave their scores, if poor ones are to stop
     sign: int
+    driver_node: str
+
+    def on_driver_node(self, work: Callable[[], None]) -> None:
+        call_on(self.driver_node, work)
 
     def claim(self, stage: Stage, claims: contextlib.ExitStack) -> float:
         start, lock = time.time(), lock_at(f"{self.home}/locks/{stage.key}")
@@ -68,11 +73,13 @@ class Rivals(Company):
             raise Outdone(f"it was behind the others {progress:.0%} of the way through")
 
 
-def run_trial(settings: RunSettings, rivals: Rivals, threads: int) -> None:
+def run_trial(settings: RunSettings, rivals: Rivals, threads: int, gpus: bool) -> None:
     """Writes how it ended to its folder. A failure is a result too."""
     torch.set_num_threads(threads)
     status, reason = "done", None
     try:
+        if gpus and settings.inline:
+            devices.use_assigned_gpu(settings.backend)
         carry_out(settings, time.time(), rivals)
     except Outdone as ending:
         status, reason = "stopped", f"Stopped, as {ending}."

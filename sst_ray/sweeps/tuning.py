@@ -12,7 +12,7 @@ from ray import tune
 from ray.tune.search import ConcurrencyLimiter, Searcher
 
 from sst_ray import storage
-from sst_ray.runtime.cluster import living_nodes, storage_for_ray
+from sst_ray.runtime.cluster import node_resources, storage_for_ray
 from sst_ray.runtime.layout import cores_of, gpus_of, most_threads
 
 _MOST_THREADS = 4  # that a trial gets while others wait for cores; more of them are less efficient
@@ -37,7 +37,7 @@ class Slots:
 
 def plan_slots(workers: int, trials: int) -> Slots:
     """A trial with one worker runs in its Tune actor. One with more starts a TorchTrainer from there."""
-    nodes = [node["Resources"] for node in living_nodes()]
+    nodes = node_resources()
     gpus, cores = gpus_of(nodes), cores_of(nodes)
     if workers > 1:
         return Slots(min(trials, max(1, gpus // workers)), 1, {"CPU": 0.01}, gpus or workers)

@@ -1,6 +1,8 @@
 """The one training loop. An objective is a module that maps a step's batches and random numbers to a loss."""
 
 import contextlib
+import copy
+import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -44,7 +46,7 @@ class Loop:
         device = devices.best_device()
         dtype = devices.compute_dtype(device, self.precision)
         torch.backends.cudnn.benchmark = True
-        module, norms = self._shared(device, dtype)
+        module = self._shared(device, dtype)
         optimizer = self._optimizer()
         scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
         pace = Pace(self.steps)
@@ -57,9 +59,21 @@ class Loop:
         writing: Future[None] | None = None
         batches = batches_from(pace.step)
 
-        def next_loss(module: nn.Module, random: np.random.Generator) -> torch.Tensor:
-            with torch.autocast(device.type, dtype, enabled=dtype != torch.float32), norms:
-                return module(next(batches), random)  # type: ignore[no-any-return]
+        def loss_of(module: nn.Module, batches: list[Batch], random: np.random.Generator) -> torch.Tensor:
+            with (
+                torch.autocast(device.type, dtype, enabled=dtype != torch.float32),
+                distributed.batch_norm_scope(device),
+            ):
+                return module(batches, random)  # type: ignore[no-any-return]
+
+        def accumulate_gradients(random: np.random.Generator) -> torch.Tensor:
+            shares = []
+            for parts, share, is_last in self.objective.passes(next(batches)):
+                with _syncing_gradients(module, is_last):
+                    loss = share * loss_of(module, parts, random if is_last else copy.deepcopy(random))
+                    scaler.scale(loss).backward()
+                shares.append(loss.detach())
+            return torch.stack(shares).sum()
 
         # The number of threads changes the rounding, so it varies only where the clock decides the result anyway.
         free_threads = device.type == "cpu" and distributed.world() == 1 and self.schedule.seconds
@@ -75,13 +89,11 @@ class Loop:
                 rate = self.schedule.rate(*pace.advance())
                 for group in optimizer.param_groups:
                     group["lr"] = rate * group["share"]
-                loss = next_loss(module, random)
-                scaler.scale(loss).backward()
+                losses.append(accumulate_gradients(random))
                 scaler.step(optimizer)
                 scaler.update()
                 optimizer.zero_grad()
                 self.objective.after_step(pace.step)
-                losses.append(loss.detach())
                 if free_threads:
                     threads.step_ended()
 
@@ -112,24 +124,23 @@ class Loop:
             writing.result()
         if stopping:
             raise Paused("it was interrupted")
-        self.objective.conclude(lambda: next_loss(self.objective, random), pace.step)
+        self.objective.conclude(
+            lambda: loss_of(self.objective, next(self.objective.passes(next(batches)))[0], random), pace.step
+        )
         return pace
 
-    def _shared(
-        self, device: torch.device, dtype: torch.dtype
-    ) -> tuple[nn.Module, contextlib.AbstractContextManager[object]]:
-        """The objective as all workers train it together, and the context that its forward pass needs."""
-        if distributed.world() > 1 and device.type == "cuda":
+    def _shared(self, device: torch.device, dtype: torch.dtype) -> nn.Module:
+        """The objective as all workers train it together."""
+        if distributed.has_sync_batch_norm(device):
             self.objective = convert_sync_batchnorm(self.objective)
         self.objective.begin(device, dtype)
         if self.compiled:
             self.objective.speed_up(device)
         if distributed.world() == 1:
-            return self.objective, contextlib.nullcontext()
-        module = nn.parallel.DistributedDataParallel(
+            return self.objective
+        return nn.parallel.DistributedDataParallel(
             self.objective, broadcast_buffers=False, gradient_as_bucket_view=True
         )
-        return module, contextlib.nullcontext() if device.type == "cuda" else distributed.GlobalBatchNorm()
 
     def _optimizer(self) -> torch.optim.Optimizer:
         schedule = self.schedule
@@ -139,9 +150,13 @@ class Loop:
                 decay = schedule.weight_decay * (schedule.optimizer == "sgd" or parameter.ndim > 1)
                 alike.setdefault((self.objective.rate_share(name), decay), []).append(parameter)
         groups = [{"params": some, "share": share, "weight_decay": decay} for (share, decay), some in alike.items()]
-        if schedule.optimizer == "sgd":
-            return torch.optim.SGD(groups, momentum=schedule.momentum, fused=True)
-        return torch.optim.AdamW(groups, betas=(schedule.momentum, 0.99), fused=True)
+        if schedule.optimizer == "adamw":
+            return torch.optim.AdamW(groups, betas=(schedule.momentum, 0.99), fused=True)
+        sgd = torch.optim.SGD(groups, momentum=schedule.momentum, fused=True)
+        # Fused SGD would leave its buffers uninitialised if the fp16 scaler skipped the first step.
+        for parameter in itertools.chain(*alike.values()) if schedule.momentum else ():
+            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return sgd
 
     def _weights_are_finite(self) -> bool:
         return all(value.isfinite().all() for value in self.objective.state_dict().values())
@@ -158,6 +173,11 @@ class _Clock:
         self._marks = [*self._marks[-8:], (step, time.time())]
         (first, start), (last, end) = self._marks[0], self._marks[-1]
         return max(1e-9, (end - start) / (last - first)) if last > first else 1e-9
+
+
+def _syncing_gradients(module: nn.Module, wanted: bool) -> contextlib.AbstractContextManager[object]:
+    is_shared = isinstance(module, nn.parallel.DistributedDataParallel)
+    return module.no_sync() if is_shared and not wanted else contextlib.nullcontext()  # type: ignore[operator]
 
 
 def _seed_dropout(device: torch.device, seed: int) -> None:

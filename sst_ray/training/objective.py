@@ -1,6 +1,6 @@
 """What the loop trains: a module that maps a step's batches and random numbers to a loss over all workers' images."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,12 +30,30 @@ class Setup:
     seed: int
     store: str
     start: str  # the key of the stage that made `model`
+    micro_batches: int = 1  # into which a worker splits its share of a batch, to fit its device's memory
 
 
 class Objective(nn.Module):
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         self.model, self.sizes, self.schedule = setup.model, setup.sizes, setup.schedule
+        self.micro_batches, self._batch_sizes = setup.micro_batches, setup.sizes
+        self._rows = [distributed.share(size) for size in setup.sizes]  # of the batch: those in the forward pass
+
+    def passes(self, batches: list[Batch]) -> Iterator[tuple[list[Batch], float, bool]]:
+        """A step's micro-batches, each with its share of the loss and whether it is the last.
+
+        Meanwhile `sizes` counts the micro-batch's images on all workers, so each loss is a mean over those.
+        """
+        count, world = self.micro_batches, distributed.world()
+        bounds = [np.arange(world * count + 1) * size // (world * count) for size in self._batch_sizes]
+        first = distributed.rank() * count
+        for index in range(count):
+            self.sizes = [int(np.diff(edges)[index::count].sum()) for edges in bounds]
+            self._rows = [slice(edges[first + index], edges[first + index + 1]) for edges in bounds]
+            own = [slice(*(edges[first + index : first + index + 2] - edges[first])) for edges in bounds]
+            parts = [Batch(*(column[rows] for column in batch)) for batch, rows in zip(batches, own, strict=True)]
+            yield parts, sum(self.sizes) / sum(self._batch_sizes), index == count - 1
 
     def begin(self, device: torch.device, dtype: torch.dtype) -> None:
         self.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
@@ -60,8 +78,8 @@ class Objective(nn.Module):
         return {}
 
     def _randoms(self, part: int, random: np.random.Generator, each: int = RANDOMS_PER_IMAGE) -> np.ndarray:
-        # Drawn for the whole batch, so that an image's view does not depend on the number of workers.
-        return random.random((self.sizes[part], each))[distributed.share(self.sizes[part])]
+        # Drawn for the whole batch, so that an image's view does not depend on how the batch is split.
+        return random.random((self._batch_sizes[part], each))[self._rows[part]]
 
     def _on_device(self, array: np.ndarray) -> torch.Tensor:
         return devices.moved(array, self.model.mean.device)

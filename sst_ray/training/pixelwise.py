@@ -116,7 +116,7 @@ class Pixelwise(Objective):
         if self.teacher and (share := self.options.get("follow")):
             pairs = zip(self.teacher.state_dict().values(), self.model.state_dict(keep_vars=True).values(), strict=True)
             slow, fast = zip(*(pair for pair in pairs if pair[0].is_floating_point()), strict=True)
-            torch._foreach_lerp_(slow, fast, share)
+            torch._foreach_lerp_(slow, fast, share / self.micro_batches)
 
     def _freeze_unused(self) -> None:
         """Workers wait for a gradient of every trained parameter, and a backbone's last layers may feed no map."""

@@ -22,6 +22,7 @@ class Step(NamedTuple):
     projected: torch.Tensor
     model: Classifier
     pretext: Pretext
+    micro_batches: int = 1
 
 
 class Regularizer(nn.Module):
@@ -36,7 +37,8 @@ class Regularizer(nn.Module):
 
     @torch.no_grad()
     def _old_features(self, step: Step) -> torch.Tensor:
-        return self.old[0].embed(step.inputs.to(next(self.old[0].backbone.parameters()).dtype))
+        inputs = step.inputs.to(next(self.old[0].backbone.parameters()).dtype)
+        return torch.cat([self.old[0].embed(part) for part in inputs.tensor_split(step.micro_batches)])
 
 
 class FeatureDistillation(Regularizer):
@@ -106,7 +108,7 @@ def _frozen(module: M) -> M:
     frozen = copy.deepcopy(module).requires_grad_(False)
     for part in frozen.modules():
         if isinstance(part, nn.modules.batchnorm._BatchNorm):
-            part.momentum, part.num_batches_tracked = 0.0, None
+            part.momentum = 0.0
         else:
             part.training = False
     return frozen

@@ -1,11 +1,12 @@
 """One task of continual learning: a self-supervised loss, plus a regularizer against the model as it was."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import safetensors.torch
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from sst_ray import distributed, storage
 from sst_ray.data.feed import Batch
@@ -49,15 +50,31 @@ class SelfSupervised(OnSquares):
     def rate_share(self, name: str) -> float:
         return float(self.options["backbone_rate" if name.startswith("model.") else "projector_rate"])
 
+    def passes(self, batches: list[Batch]) -> Iterator[tuple[list[Batch], float, bool]]:
+        """These losses compare all of a batch's images, so only the backbone works in micro-batches."""
+        yield batches, 1.0, True
+
     def forward(self, batches: list[Batch], random: np.random.Generator) -> torch.Tensor:
         inputs = torch.cat([self._view(batches, 0, random, self.schedule.augment) for _ in range(2)])
-        features = self.model.embed(inputs)
+        features = self._features(inputs)
         projected = self.pretext.projector(features)
         loss: torch.Tensor = self.pretext(projected)
         if self.regularizer:
-            step = Step(inputs, features, projected, self.model, self.pretext)
+            step = Step(inputs, features, projected, self.model, self.pretext, self.micro_batches)
             loss = loss + self.options["strength"] * self.regularizer(step)
         return loss
+
+    def _features(self, inputs: torch.Tensor) -> torch.Tensor:
+        """A micro-batch's activations are not kept, but computed again in the backward pass."""
+        if self.micro_batches == 1:
+            return self.model.embed(inputs)
+
+        def embed(part: torch.Tensor) -> torch.Tensor:
+            with distributed.batch_norm_scope(part.device):
+                return self.model.embed(part)
+
+        parts = inputs.tensor_split(self.micro_batches)
+        return torch.cat([checkpoint(embed, part, use_reentrant=False) for part in parts])
 
     def conclude(self, next_loss: Callable[[], torch.Tensor], steps: int) -> None:
         """Importance is the mean squared gradient of the self-supervised loss, averaged with the earlier tasks'."""

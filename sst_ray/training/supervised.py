@@ -22,7 +22,7 @@ class Supervised(OnSquares):
 
     def speed_up(self, device: torch.device) -> None:
         # A CUDA graph reuses its outputs' memory, so it suits only an objective that calls the model once a step.
-        graphed = device.type == "cuda" and type(self) is Supervised and distributed.world() == 1
+        graphed = device.type == "cuda" and type(self) is Supervised and distributed.world() * self.micro_batches == 1
         self.model.compile(mode="reduce-overhead" if graphed else None)
 
     def forward(self, batches: list[Batch], random: np.random.Generator) -> torch.Tensor:
