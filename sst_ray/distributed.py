@@ -92,24 +92,24 @@ class GlobalBatchNorm(TorchFunctionMode):
 
 def _global_batch_norm(
     values: torch.Tensor,
-    running_mean: torch.Tensor,
-    running_var: torch.Tensor,
+    running_mean: torch.Tensor | None,
+    running_var: torch.Tensor | None,
     weight: torch.Tensor | None,
     bias: torch.Tensor | None,
     training: bool,
     momentum: float,
     eps: float,
 ) -> torch.Tensor:
-    last = values.movedim(1, -1).to(running_mean.dtype)
+    last = values.movedim(1, -1).to(torch.promote_types(values.dtype, torch.float32))
     axes = tuple(range(last.ndim - 1))
     sums = total(torch.cat([last.sum(axes), last.new_tensor([last[..., 0].numel()])]))
     count = sums[-1].detach()
     mean = sums[:-1] / count
     centred = last - mean
     variance = total(centred.square().sum(axes)) / count
-    with torch.no_grad():
-        running_mean.lerp_(mean, momentum)
-        running_var.lerp_(variance * count / (count - 1), momentum)
+    if running_mean is not None and running_var is not None:
+        running_mean.lerp_(mean.detach(), momentum)
+        running_var.lerp_(variance.detach() * count / (count - 1), momentum)
     result = centred * torch.rsqrt(variance + eps)
     if weight is not None and bias is not None:
         result = result * weight + bias

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 import ray
-from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
+from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
 from ray.experimental.internal_kv import internal_kv_get_gcs_client
 
 from sst_ray.errors import InputError

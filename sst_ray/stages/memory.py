@@ -24,7 +24,7 @@ class MemoryLimit:
     stage: str
     objective: str
     setup: Setup
-    shapes: list[tuple[int, ...]]  # of each table's images
+    shapes: list[tuple[int, int, int]]  # of each table's images
     precision: Precision
 
     def micro_batches(self) -> int:

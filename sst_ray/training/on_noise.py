@@ -16,7 +16,7 @@ from sst_ray.training.registry import OBJECTIVES
 
 
 def train_on_noise(
-    objective: str, setup: Setup, shapes: list[tuple[int, ...]], steps: int, precision: Precision
+    objective: str, setup: Setup, shapes: list[tuple[int, int, int]], steps: int, precision: Precision
 ) -> list[float]:
     """The time at which each step ended. `shapes` are those of each table's images. It changes `setup.model`."""
     random, schedule = np.random.default_rng(0), setup.schedule.but(lr=1e-6, seconds=None)

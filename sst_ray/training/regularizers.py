@@ -108,7 +108,7 @@ def _frozen(module: M) -> M:
     frozen = copy.deepcopy(module).requires_grad_(False)
     for part in frozen.modules():
         if isinstance(part, nn.modules.batchnorm._BatchNorm):
-            part.momentum = 0.0
+            part.track_running_stats = False
         else:
             part.training = False
     return frozen

@@ -6,12 +6,11 @@ import time
 import numpy as np
 import pytest
 import torch
-from toys import COLOURS, class_folders, continual_job, toy_job
+from toys import COLOURS, class_folders, continual_job, toy_job, with_room_for
 
 import sst_ray
 from sst_ray import devices
 from sst_ray.models import int8
-from sst_ray.models.classifier import Classifier
 from sst_ray.models.engine import Engine, Outputs, Shortcut
 from sst_ray.models.store import load_model
 from sst_ray.training.small_maps import multiply_small_maps
@@ -35,17 +34,6 @@ def squares(count):
     return random.normal(colours, 20, (count, 32, 32, 3)).clip(0, 255).astype(np.uint8)
 
 
-def with_room_for(monkeypatch, most):
-    embed = Classifier.embed
-
-    def limited(self, inputs):
-        if len(inputs) > most:
-            raise torch.OutOfMemoryError
-        return embed(self, inputs)
-
-    monkeypatch.setattr(Classifier, "embed", limited)
-
-
 def test_the_devices_own_precision_agrees_with_fp32(run):
     fast, exact = (Engine(load_model(f"{run}/model"), precision)(squares(90)) for precision in ("auto", "fp32"))
     np.testing.assert_allclose(fast.scores, exact.scores, atol=0.05)
@@ -62,17 +50,6 @@ def test_prediction_goes_on_in_smaller_batches_when_memory_runs_out(run, monkeyp
     np.testing.assert_allclose(
         Engine(load_model(f"{run}/model"), "fp32")(squares(50)).scores, expected.scores, atol=1e-3
     )
-
-
-def test_training_goes_on_with_half_the_batch_when_memory_runs_out(tmp_path, monkeypatch):
-    with_room_for(monkeypatch, 8)
-    summary = sst_ray.train(**toy_job(tmp_path))
-    assert [note for note in summary["notes"] if "round-1/pretrain" in note and "batch of 8" in note]
-    assert next(stage for stage in summary["stages"] if stage["name"] == "round-1/pretrain")["images"] == 24 * 16
-    assert summary["final"]["metrics"]["accuracy"] > 0.9
-    with_room_for(monkeypatch, 1)
-    with pytest.raises(sst_ray.InputError, match="does not fit the device's memory"):
-        sst_ray.train(**toy_job(tmp_path, out=tmp_path / "other"))
 
 
 @on_cuda
@@ -94,11 +71,11 @@ def test_a_step_never_waits_for_the_gpu(tmp_path, monkeypatch, compiled):
 
 
 @on_cuda
-def test_a_batch_that_is_too_large_for_the_gpu_is_lowered(tmp_path):
+def test_a_batch_that_is_too_large_for_the_gpu_is_split(tmp_path):
     torch.cuda.set_per_process_memory_fraction(2**30 / torch.cuda.get_device_properties(DEVICE).total_memory)
     try:
         job = toy_job(tmp_path, model="resnet18", size=224, supervised={"steps": 2, "batch": 512})
-        assert any("ran out of device memory" in note for note in sst_ray.train(**job)["notes"])
+        assert any("to fit the device's memory" in note for note in sst_ray.train(**job)["notes"])
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
 

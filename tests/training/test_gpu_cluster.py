@@ -103,7 +103,7 @@ def test_a_sweep_gets_its_weights_through_the_head(rig, tmp_path):
     job = toy_job(tmp_path, model="resnet18", init="pretrained", size=32)
     job = in_s3(rig, job | {name: {"steps": 2, "batch": 8} for name in ("supervised", "pretrain")}, "sweep")
     job["val"] = job.pop("test")
-    sweep = {"command": "train", "settings": job, "space": {"pretrain.steps": {"grid": [2, 3]}}}
+    sweep = {"command": "train", "settings": job, "space": {"pretrain.steps": [2, 3]}}
     rig.submit("sweep", settings_file(rig.head_only / "sweep.yaml", sweep))
     summary = json.loads(rig.fs.cat(f"{job['out']}/summary.json"))
     assert [trial["status"] for trial in summary["trials"]] == ["done", "done"]

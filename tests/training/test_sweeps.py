@@ -167,7 +167,9 @@ def test_optuna_homes_in_and_a_resumed_search_repeats_its_draws(tmp_path):
 
 def test_a_trial_stops_only_if_clearly_behind_others_at_the_same_point(tmp_path):
     def reach(name, progress, value, sign=1):
-        Rivals(str(tmp_path), name=name, race=f"{tmp_path}/{sign}", sign=sign).milestone(progress, value, 0.02)
+        Rivals(str(tmp_path), name=name, race=f"{tmp_path}/{sign}", sign=sign, driver_node="").milestone(
+            progress, value, 0.02
+        )
 
     for sign in (1, -1):
         reach("a", 0.5, 0.8, sign)

@@ -7,8 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.torch
+import torch
 import yaml
 from PIL import Image
+
+from sst_ray.models.classifier import Classifier
 
 COLOURS = {"blue": (40, 60, 200), "green": (50, 190, 60), "red": (200, 50, 40)}
 
@@ -89,3 +92,17 @@ def continual_job(root: Path, **changes):
 def settings_file(path, job):
     path.write_text(yaml.safe_dump(json.loads(json.dumps(job, default=str)), sort_keys=False))
     return path
+
+
+def with_room_for(monkeypatch, most):
+    """Memory runs out for more images than this in one pass. Gives the list of the passes that were refused."""
+    embed, refused = Classifier.embed, []
+
+    def limited(self, inputs):
+        if len(inputs) > most:
+            refused.append(len(inputs))
+            raise torch.OutOfMemoryError
+        return embed(self, inputs)
+
+    monkeypatch.setattr(Classifier, "embed", limited)
+    return refused
