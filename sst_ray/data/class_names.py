@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 import pyarrow as pa
@@ -56,20 +57,24 @@ def printed_list(names: Iterable[str]) -> str | None:
     return next((name for name in sorted(names) if _PRINTED_LIST.match(name)), None)
 
 
-def joined_labels(names: Collection[str]) -> str | None:
-    """A name such as `scab rust`, if the other names show it to be several labels, unlike `sea lion`."""
-    words = {name: frozenset(filter(None, _SEPARATORS.split(name))) for name in sorted(names)}
-    alone = {word for own in words.values() if len(own) == 1 for word in own}
-    orders: dict[frozenset[str], list[str]] = {}
-    for name, own in words.items():
-        order = _SEPARATORS.split(name)
-        is_reordered = orders.setdefault(own, order) != order and len(own) == len(order)
-        if len(own) > 1 and (own <= alone or is_reordered or alone.intersection(_LIST_SEPARATORS.split(name))):
-            return name
+def joined_labels(names: Collection[str]) -> list[str]:
+    """Names such as `scab rust`, where the other names show them to be several labels, unlike `sea lion`."""
+    ordered = {name: tuple(filter(None, _SEPARATORS.split(name))) for name in sorted(names)}
+    alone = {own[0] for own in ordered.values() if len(own) == 1}
+    orders: dict[frozenset[str], set[tuple[str, ...]]] = defaultdict(set)
+    for own in ordered.values():
+        orders[frozenset(own)].add(own)
+
+    def is_joined(name: str, own: tuple[str, ...]) -> bool:
+        is_reordered = len(set(own)) == len(own) and sum(len(other) == len(own) for other in orders[frozenset(own)]) > 1
+        is_numbers = all(map(str.isdecimal, name.split())) and any(map(str.isdecimal, alone))
+        return alone >= set(own) or is_reordered or is_numbers or not alone.isdisjoint(_LIST_SEPARATORS.split(name))
+
     # Tags that never stand alone: a few words make many names, and most names are another name plus one word.
-    longer = [name for name, own in words.items() if any(own - {word} in orders for word in own)]
-    is_tagged = 2 * len(longer) > len(words) > len(frozenset().union(*words.values()))
-    return longer[0] if is_tagged else None
+    longer = [name for name, own in ordered.items() if any(frozenset(own) - {word} in orders for word in own)]
+    if 2 * len(longer) > len(ordered) > len(frozenset().union(*orders)):
+        return longer
+    return [name for name, own in ordered.items() if len(set(own)) > 1 and is_joined(name, own)]
 
 
 def _visible(name: str) -> str:

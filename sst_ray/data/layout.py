@@ -4,15 +4,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sst_ray.data import large
-from sst_ray.data.class_names import joined_labels, printed_list
+from sst_ray.data import large, parts
+from sst_ray.data.class_names import joined_labels, printed_list, unify_classes
 from sst_ray.data.contents import file_rows, find_contents
 from sst_ray.data.files import find_files, look_up
 from sst_ray.data.linked import linked_files
 from sst_ray.data.names import is_image, is_parquet, is_text_list, some
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.readers import cub, folders, stray_masks, webdataset
-from sst_ray.data.readers.cells import read_lines
+from sst_ray.data.readers.cells import is_fraction, read_lines
 from sst_ray.data.readers.documents import REMEDIES, Document, Unused, chosen, read_documents, worth_reading
 from sst_ray.data.readers.finder import resolve
 from sst_ray.data.readers.lists import Lists
@@ -22,10 +22,12 @@ from sst_ray.errors import InputError
 from sst_ray.stores.addresses import is_web
 
 _COMPANIONS = {".txt", ".json", ".md", ".cls"}  # not worth counting
+_LEAST_JOINED_SHARE = 0.1
 
 
-def survey(source: str, location: str, cache: str | None, options: ReadOptions, find_parts: bool = True) -> Listing:
-    """`location` is the source without its ?split=."""
+def survey(source: str, location: str, cache: str | None, options: ReadOptions, split: str | None = None) -> Listing:
+    """The source is its `location`, and perhaps ?split=`split`. All parts are listed."""
+    find_parts = split != "none"
     files = find_files(location)
     contents = find_contents(source, files, cache, options)
     rows, others = _separate(contents)
@@ -53,8 +55,11 @@ def survey(source: str, location: str, cache: str | None, options: ReadOptions, 
         documents = []
     folder_doubts = folders.annotate(listing, options, find_parts)
     documents = documents if is_list else chosen(source, documents, options, unused)
-    if not Lists(source, listing, options, is_list, unused).annotate(documents):
+    lists, had_parts = Lists(source, listing, options, is_list, unused), bool(counts(listing.rows["part"]))
+    if not lists.annotate(documents):
         listing.doubts += folder_doubts
+    if documents and not had_parts and parts.OTHER not in (split or ""):
+        listing.rows = parts.with_the_rest_as_train(listing.rows)
     if not len(listing.rows):
         raise _no_images(contents, [], len(files))
     if had_masks and listing.rows["label"].null_count == len(listing.rows):
@@ -62,11 +67,12 @@ def survey(source: str, location: str, cache: str | None, options: ReadOptions, 
             f"{source} has no classes, but images and their per-pixel labels. "
             "To train on them, add --task segment or --task normals."
         )
-    if listing.layout != folders.CLASS_FOLDERS:
-        _check_one_label_each(source, listing, options)
+    _check_classes(source, listing, options)
+    for key in [key for key in lists.with_labels if listing.doubts and key not in unused]:
+        unused.add(key, "it is unclear what the classes are", what="The labels in ")
     if not is_list:
         _mention_other_files(listing, contents)
-    listing.notes += unused.notes()
+    listing.notes += [f"{source}: {note}" for note in unused.notes()]
     layout = f"{listing.layout}, split by {cub_lists[1].key}" if cub_lists else listing.layout
     listing.layout = ": ".join(filter(None, [" and ".join(sorted(contents.kinds)), layout])) or "flat folder"
     listing.rows = with_columns(listing.rows, decoding=options.decoding())
@@ -108,20 +114,30 @@ def _check_descriptions(listing: Listing, documents: list[Document]) -> list[Doc
     """Compares shards with their `_info.json`, and returns the other documents."""
     reported = {entry.key for entry in listing.skipped}
     for key, _, content in documents:
-        if key.endswith(".json"):
+        if key.endswith("_info.json"):
             listing.skipped += [e for e in webdataset.short_shards(key, content, listing.rows) if e.key not in reported]
-    return [document for document in documents if not document.key.endswith(".json")]
+    return [document for document in documents if not document.key.endswith("_info.json")]
 
 
-def _check_one_label_each(source: str, listing: Listing, options: ReadOptions) -> None:
+def _check_classes(source: str, listing: Listing, options: ReadOptions) -> None:
+    try:
+        listing.rows = unify_classes(listing.rows, options, source)
+    except InputError as error:
+        listing.doubts.append(str(error))
+    if listing.layout == folders.CLASS_FOLDERS:
+        return
     names = counts(listing.rows["label"])
     where = f"{source} ({listing.layout})" if listing.layout else source
+    measured = [name for name, count in names.items() if count == 1 and is_fraction(name)]
     if name := printed_list(names):
         listing.doubts.append(f"{where} has the label {name}, and an image has one class. Give one label a line.")
-    elif name := joined_labels(names):
-        finding = f"{where} has the label {name!r}, which looks like several labels, and an image has one class."
-        if options.label_column:
-            listing.notes.append(f"{finding} Each combination is read as a class.")
+    elif 2 * len(measured) > len(names):
+        listing.doubts.append(f"{where} has measurements such as {measured[0]} for labels. Group them into classes.")
+    elif joined := joined_labels(names):
+        finding = f"{where} has the label {joined[0]!r}, which looks like several labels, and an image has one class."
+        # Among many names, some `sea lion` always meets a `sea` and a `lion`.
+        if options.label_column or len(joined) < _LEAST_JOINED_SHARE * len(names):
+            listing.notes.append(f"{finding} It is read as a class of its own.")
         else:
             listing.doubts.append(
                 f"{finding} Give one label a line. To make each combination a class, name the column with "

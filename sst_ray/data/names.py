@@ -23,11 +23,13 @@ _UNSUPPORTED_ENDINGS = (
     *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".7z", ".rar", ".zst", ".tfrecord", ".arrow"),
 )
 _LITTER = re.compile(r"(?:^|/)(?:\.(?!\.?(?:/|$))|(?:__MACOSX|@eaDir|_temporary|_SUCCESS|Thumbs\.db)(?:/|$))")
-# Other text files are captions, boxes and read-mes, of which there may be one for each image.
 _TEXT_LIST = re.compile(
-    r"(?:^|/)(?:(?:train(?:ing)?|val(?:id|idation)?|test(?:ing)?|labels?|annotations?|images|list|split)[-_ ]?)+"
-    r"(?:files|filenames|ids|names|paths|set)?\.txt$"
+    r"(?:^|/)(?:(?:train(?:ing)?|val(?:id|idation)?|test(?:ing)?|labels?|annotations?|images|list|split)[-_ ]?)+\.txt$"
 )
+_LIST_WORD = re.compile(
+    r"train|test|label|annot|truth|split|partition|list|\.lst$|class|holdout|(?<![a-z])(?:e?val|valid|gt(?![a-z])|dev(?![a-z]))"
+)
+_OUTPUT_WORD = re.compile(r"result|predict|output|(?<![a-z])(?:logs?|preds?|scores?|loss|b?box(?:es)?)(?![a-z])")
 
 
 def is_litter(name: str) -> bool:
@@ -52,19 +54,31 @@ def is_shard(name: str) -> bool:
 
 
 def is_document(name: str) -> bool:
-    """Whether a file may say something about the images around it."""
+    """Whether a file is meant to say something about the images around it."""
     lower = name.lower()
     return lower.endswith((*LIST_ENDINGS, "_info.json")) or _TEXT_LIST.search(lower) is not None
 
 
 def is_text_list(name: str) -> bool:
     """Whether a file is read as a list when the user names it."""
-    return name.lower().endswith((*LIST_ENDINGS, *TEXT_ENDINGS))
+    return name.lower().endswith((*LIST_ENDINGS, *TEXT_ENDINGS, ".json"))
+
+
+def is_json(name: str) -> bool:
+    return name.lower().endswith(".json")
+
+
+def suggests_list(name: str) -> bool:
+    """Whether a file such as `trees_train.txt` or `my labels.json` is worth trying as a list."""
+    own = name.rpartition("/")[2].lower()
+    is_readable = own.endswith((*TEXT_ENDINGS, ".json")) or "." not in own
+    return is_readable and _LIST_WORD.search(own) is not None and _OUTPUT_WORD.search(own) is None
 
 
 def may_hold_labels(name: str) -> bool:
     lower = name.lower()
-    return lower.endswith((*TEXT_ENDINGS, *_OTHER_LABEL_ENDINGS)) and _NOT_LABELS.search(lower) is None
+    is_of_the_kind = lower.endswith((*TEXT_ENDINGS, *_OTHER_LABEL_ENDINGS)) or suggests_list(name)
+    return is_of_the_kind and _NOT_LABELS.search(lower) is None
 
 
 def is_unsupported(name: str) -> bool:

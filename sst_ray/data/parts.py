@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from sst_ray import storage
 from sst_ray.data import large
 from sst_ray.data.options import Role
-from sst_ray.data.rows import Listing, counts
+from sst_ray.data.rows import Listing, counts, with_columns
 from sst_ray.errors import InputError
 
 OTHER = "other"  # the images of a divided source that are in no named part
@@ -58,6 +58,14 @@ def part_of(rows: pa.Table) -> pa.ChunkedArray:
 def sizes_of(rows: pa.Table) -> dict[str, int]:
     others = {OTHER: rows["part"].null_count} if rows["part"].null_count else {}
     return dict(sorted((counts(rows["part"]) | others).items()))
+
+
+def with_the_rest_as_train(rows: pa.Table) -> pa.Table:
+    """For a source whose lists name only the images to hold out."""
+    held = set(counts(rows["part"]))
+    if not held or not held <= {"val", "test"}:
+        return rows
+    return with_columns(rows, part=pc.fill_null(rows["part"].cast(pa.string()), "train"))
 
 
 def classes_in(rows: pa.Table, part: str) -> set[str]:

@@ -1,10 +1,10 @@
 """Lists the images that a SRC gives to one flag of a command."""
 
 from sst_ray.data import parts
-from sst_ray.data.class_names import unify_classes
 from sst_ray.data.layout import survey
 from sst_ray.data.options import DEFAULTS, ReadOptions, Role
 from sst_ray.data.readers import pages, vision
+from sst_ray.data.readers.documents import NOT_USED
 from sst_ray.data.rows import Listing, counts, with_columns
 from sst_ray.errors import InputError
 
@@ -24,11 +24,7 @@ def list_source(
         listing.rows = with_columns(listing.rows, decoding=options.decoding())
     else:
         location, split = parts.take_split(source)
-        listing = survey(source, location, cache, options, find_parts=split != "none")
-        try:
-            listing.rows = unify_classes(listing.rows, options, source)
-        except InputError as error:
-            listing.doubts.append(str(error))
+        listing = survey(source, location, cache, options, split)
         parts.choose(source, listing, role, split)
         listing.notes += pages.sampled_notes(listing.rows, options)
     listing.redact()
@@ -36,6 +32,9 @@ def list_source(
         if role in _NEED_LABELS:
             raise InputError(listing.doubts[0])
         listing.rows = with_columns(listing.rows, label=None)
+    passed_over = [note.removeprefix(f"{source}: ") for note in listing.notes if NOT_USED in note]
+    if passed_over and role in _NEED_LABELS and listing.rows["label"].null_count == len(listing.rows):
+        raise InputError(f"{source} has no labels. {' '.join(passed_over)}")
     return listing
 
 

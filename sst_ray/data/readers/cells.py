@@ -1,4 +1,4 @@
-"""The cells of a list, whether it is delimited text, JSON Lines or Parquet."""
+"""The cells of a list, whether it is delimited text, JSON or Parquet."""
 
 import csv
 import io
@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sst_ray.data.names import TEXT_ENDINGS, is_image, is_parquet
+from sst_ray.data.names import TEXT_ENDINGS, is_image, is_json, is_parquet
 from sst_ray.errors import InputError
 
 _DELIMITERS = "\t;,|"
 _SAMPLE_LINES = 200
+_SPREAD_LINES = 500
 _MOST_DIGITS = 20
 
 
@@ -33,10 +34,35 @@ def read_lines(name: str, content: bytes) -> list[Line]:
         lines = _from_records(list(enumerate(pq.read_table(pa.BufferReader(content)).to_pylist(), 1)))
     elif name.lower().endswith((".jsonl", ".ndjson")):
         lines = _from_records(_json_records(name, _text(name, content)))
+    elif is_json(name):
+        lines = _json_lines(name, _text(name, content))
     else:
         lines = _delimited(name, _text(name, content))
     tidy = (Line(number, [cell.replace("\xa0", " ").strip() for cell in cells]) for number, cells in lines)
     return [line for line in tidy if any(line.cells)]
+
+
+def is_plain_text(name: str) -> bool:
+    return not (is_parquet(name) or name.lower().endswith((".jsonl", ".ndjson", ".json")))
+
+
+def text_lines(content: bytes) -> list[tuple[int, str]]:
+    """The numbered lines that are not empty, of a list that `read_lines` has accepted."""
+    lines = enumerate(io.StringIO(content.decode("utf-8-sig"), newline=None), 1)
+    return [(number, line.strip()) for number, line in lines if line.strip()]
+
+
+def sample_of(lines: list[Line]) -> list[Line]:
+    return lines[:: len(lines) // _SPREAD_LINES + 1]
+
+
+def is_number(cell: str) -> bool:
+    return re.fullmatch(r"[-+\d.,eE]*", cell) is not None and not cell.isalpha()
+
+
+def is_fraction(cell: str) -> bool:
+    """A measurement, unlike the grade 2.5 or the 3.000000 of a list that has only decimals."""
+    return re.fullmatch(r"-?\d*\.\d{3,}", cell) is not None and not float(cell).is_integer()
 
 
 def whole_number(cell: str) -> str:
@@ -92,6 +118,25 @@ def _json_records(name: str, text: str) -> list[tuple[int, dict[str, Any]]]:
             except (ValueError, AttributeError, RecursionError) as error:
                 raise InputError(f"{name}, line {number} is not a JSON object. Give one object a line.") from error
     return records
+
+
+def _json_lines(name: str, text: str) -> list[Line]:
+    """Of an array of objects or of names, or of an object that gives each key a value or an array of values."""
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{name} is not valid JSON. If it has an object on each line, end its name in .jsonl."
+        ) from error
+    if isinstance(content, list) and all(isinstance(item, dict) for item in content):
+        return _from_records(list(enumerate(content, 1)))
+    if isinstance(content, dict):
+        rows = [[key, item] for key, own in content.items() for item in (own if isinstance(own, list) else [own])]
+    else:
+        rows = [item if isinstance(item, list) else [item] for item in content] if isinstance(content, list) else [[{}]]
+    if any(isinstance(item, dict | list) for row in rows for item in row):
+        raise InputError(f"{name} is JSON that is not a table. Write it as a CSV with the columns file and label.")
+    return [Line(number, list(map(_cell, row))) for number, row in enumerate(rows, 1)]
 
 
 def _from_records(records: list[tuple[int, dict[str, Any]]]) -> list[Line]:

@@ -27,9 +27,10 @@ _IMAGE_NUMBER = re.compile(r"(image|img|file|photo|foto|picture|pic)(id|no|nr|nu
 _MEASUREMENTS = {
     *("width", "height", "size", "bytes", "date", "time", "timestamp", "year", "created", "updated", "score"),
     *("confidence", "probability", "fold", "kfold", "annotator", "annotation", "labeler", "labeller", "rater"),
-    *("reviewer", "worker", "user", "author", "by"),
+    *("reviewer", "worker", "user", "author", "by", "age"),
 }
-_ORIGINS = {"id", "patient", "subject", "session", "batch", "camera", "source", "license", "url", "guess"}
+_ORIGINS = {"id", "patient", "subject", "session", "batch", "camera", "source", "license", "url"}
+_GUESSES = {"guess", "prediction", "predictions", "predicted", "pred"}
 
 
 def plain(name: str) -> str:
@@ -73,7 +74,7 @@ def is_measurement(name: str) -> bool:
 
 def is_bookkeeping(name: str) -> bool:
     """Whether a column is never guessed to be the label. `annotation` may be one, unlike `annotation_id`."""
-    return (is_measurement(name) and plain(name) != "annotation") or not _ORIGINS.isdisjoint(words(name))
+    return (is_measurement(name) and plain(name) != "annotation") or not (_ORIGINS | _GUESSES).isdisjoint(words(name))
 
 
 def part_columns(names: Sequence[str]) -> list[str]:

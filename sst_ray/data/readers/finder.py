@@ -51,6 +51,9 @@ class Finder:
         fits = (self._find(path, folder_url, folder_key, part) for path in _paths_in(cell))
         return next(filter(None, fits), [])
 
+    def has_tail(self, cell: str) -> bool:
+        return "/".join(_steps(cell)) in self._by_tail
+
     def find_by_stem(self, cell: str, part: str | None) -> list[int]:
         """For a path whose folders or ending are not the image's: the rows of its stem that share most folders."""
         for path in _paths_in(cell):
@@ -110,6 +113,10 @@ class ListFinder:
 
     def any_fit(self, cell: str, part: str | None) -> list[int]:
         return self._finder.find(cell, *self._folder, part) or self._finder.find_by_stem(cell, part)
+
+    def fits_exactly(self, cell: str) -> bool:
+        """Whether nothing has to be cut from the cell for it to name an image."""
+        return self._finder.has_tail(cell)
 
     def find_all(self, cells: list[str], parts: list[str | None]) -> list[list[int]]:
         """Stems count only in a list that needs them often. The odd path that fits no image is a missing file."""

@@ -1,15 +1,25 @@
-"""Labels and parts from lists of files: CSV, TSV, JSON Lines and text, found among the images or given as SRC."""
+"""Labels and parts from lists of files: CSV, TSV, JSON and text, found among the images or given as SRC."""
 
 import posixpath
 from collections import defaultdict
 from functools import cached_property
 
 from sst_ray.data.class_names import spellings
-from sst_ray.data.names import some, without_ending
+from sst_ray.data.names import some
 from sst_ray.data.options import ReadOptions
-from sst_ray.data.parts import most_held_out, part_named
-from sst_ray.data.readers.cells import counts_up, read_lines
-from sst_ray.data.readers.documents import GUESSES, Document, Unused, is_named, own_output
+from sst_ray.data.parts import most_held_out
+from sst_ray.data.readers import division, spaces
+from sst_ray.data.readers.cells import counts_up, is_plain_text, read_lines
+from sst_ray.data.readers.documents import (
+    CHOOSE,
+    GUESSES,
+    Document,
+    Unused,
+    is_named,
+    is_named_exactly,
+    is_plainly_a_list,
+    own_output,
+)
 from sst_ray.data.readers.finder import Finder, ListFinder
 from sst_ray.data.readers.sheet import Sheet, read_sheet
 from sst_ray.data.rows import Listing, Skipped, refuse_mostly_unreadable, values, with_columns
@@ -25,6 +35,7 @@ class Lists:
     def __init__(self, source: str, listing: Listing, options: ReadOptions, is_source: bool, unused: Unused) -> None:
         self._source, self._listing, self._options = source, listing, options
         self._is_source, self._unused = is_source, unused
+        self.with_labels: list[str] = []  # the lists that have labels, or may have
 
     @cached_property
     def _finder(self) -> Finder:
@@ -33,12 +44,17 @@ class Lists:
     def annotate(self, documents: list[Document]) -> bool:
         """Returns whether the lists gave the labels."""
         listing, options = self._listing, self._options
-        sheets = [sheet for document in documents if (sheet := self._read(document))]
+        is_undivided = listing.rows["part"].null_count == len(listing.rows)
+        parts = division.parts_of_lists([document.key for document in documents], by_folder=is_undivided)
+        is_only_source = self._is_source and len(documents) == 1
+        sheets = [sheet for own in documents if (sheet := self._read(own, parts[own.key], is_only_source))]
         if not sheets:
             return False
         self._take_parts(sheets)
         labels = self._spelled_alike(values(listing.rows["label"]), sheets)
+        self._drop_foreign_labels(sheets, labels)
         given = {} if options.labels == "folders" else self._labels_given(sheets)
+        self.with_labels += [sheet.name for sheet in sheets if sheet.has_labels or sheet.doubt or sheet.hint]
         is_chosen = self._is_source or options.labels is not None or options.label_column is not None
         is_used = bool(given) and (is_chosen or self._overrules(sheets, given, labels))
         labels = [None] * len(labels) if is_used else labels
@@ -60,29 +76,35 @@ class Lists:
         listing.rows = with_columns(listing.rows, label=labels).filter(kept)
         return is_used
 
-    def _read(self, document: Document) -> Sheet | None:
-        folder_key, name = posixpath.split(document.key)
+    def _read(self, document: Document, part: str | None, is_only_source: bool) -> Sheet | None:
+        key, options = document.key, self._options
+        is_asked_for = self._is_source or is_named(key, options)
+        is_tentative = not (is_asked_for or is_plainly_a_list(key))
         try:
-            lines = read_lines(document.key, document.content)
+            lines = read_lines(key, document.content)
         except InputError as error:
-            self._cannot_use(document, str(error))
+            self._cannot_use(key, str(error), is_tentative)
             return None
-        is_asked_for = self._is_source or is_named(document.key, self._options)
-        reason = own_output(lines, self._options)
-        if reason and not is_asked_for:
+        reason = own_output(lines, options)
+        if reason and not (is_only_source or is_named_exactly(key, options)):
             remedy = "If you have corrected them, add --set read.labels=NAME." if reason == GUESSES else ""
-            self._unused.add(document.key, reason, remedy)
+            self._unused.add(key, reason, remedy)
             return None
-        finder = ListFinder(self._finder, document.folder, folder_key)
-        sheet = read_sheet(document.key, lines, finder, part_named(without_ending(name)), self._options)
+        finder = ListFinder(self._finder, document.folder, posixpath.dirname(key))
+        if is_plain_text(key):
+            lines = spaces.best_reading(lines, document.content, finder)
+        sheet = read_sheet(key, lines, finder, part, options)
+        sheet.is_tentative = is_tentative
         if reason == GUESSES and sheet.has_labels:
-            sheet.note = f"The labels in {document.key} are a model's predictions, unless you have corrected them."
+            sheet.note = f"The labels in {key} are a model's predictions, unless you have corrected them."
         if not is_asked_for and self._numbers_classes(sheet):
-            self._unused.add(document.key, "it numbers classes, not images", "If not, add --set read.labels=NAME.")
+            self._unused.add(key, "it numbers classes, not images", "If not, add --set read.labels=NAME.")
+        elif sheet.doubt and (is_tentative or not sheet.entries):
+            self._cannot_use(key, sheet.doubt, is_tentative)
+        elif is_tentative and 2 * sum(len(entry.found) == 1 for entry in sheet.entries) < len(sheet.entries):
+            self._unused.add(key, "most of its lines name no image, or several")
         elif sheet.entries:
             return sheet
-        elif sheet.doubt:
-            self._cannot_use(document, sheet.doubt)
         elif self._is_source:
             example = f" Its last line is: {some(lines[-1].cells)}." if lines else ""
             raise InputError(
@@ -91,15 +113,18 @@ class Lists:
             )
         else:
             remedy = "For images that are elsewhere, give the list as the source, with --set read.image_folder=FOLDER."
-            self._unused.add(document.key, "it names none of the images", remedy)
+            self._unused.add(key, "it names none of the images", "" if is_tentative else remedy)
         return None
 
-    def _cannot_use(self, document: Document, cause: str) -> None:
+    def _cannot_use(self, key: str, cause: str, is_tentative: bool) -> None:
         if self._is_source:
             raise InputError(cause)
         if self._options.labels == "folders":
-            self._unused.add(document.key, "read.labels is folders")
+            self._unused.add(key, "read.labels is folders")
+        elif is_tentative:
+            self._unused.add(key, "it cannot be read as a list", cause)
         else:
+            self.with_labels.append(key)
             self._listing.doubts.append(f"{cause} If it holds no labels, add --set read.labels=folders.")
 
     def _numbers_classes(self, sheet: Sheet) -> bool:
@@ -110,12 +135,30 @@ class Lists:
         return is_one_each and is_short and not sheet.has_parts and counts_up([entry.cell for entry in sheet.entries])
 
     def _take_parts(self, sheets: list[Sheet]) -> None:
+        divisions = [{at: e.part for e in sheet.entries if e.part for at in e.found} for sheet in sheets]
         parts = values(self._listing.rows["part"])
-        for sheet in sheets:
-            for entry in sheet.entries:
-                for at in entry.found:
-                    parts[at] = most_held_out(parts[at], entry.part)
+        is_folds = division.are_folds(divisions)
+        holds_out = any(part in division.HELD_OUT for own in divisions for part in own.values())
+        for sheet, own in zip(sheets, divisions, strict=True):
+            if own and is_folds:
+                remedy = "Choose one with a pattern, as in --set read.labels='*1.txt'."
+                self._unused.add(sheet.name, "lists divide the images in several ways", remedy, "The parts in ")
+            # On its own, a name such as `pretrained_on.txt` is no reason to leave the other images out.
+            if is_folds or (sheet.is_tentative and not holds_out):
+                sheet.drop("part")
+                continue
+            for at, part in own.items():
+                parts[at] = most_held_out(parts[at], part)
         self._listing.rows = with_columns(self._listing.rows, part=parts)
+
+    def _drop_foreign_labels(self, sheets: list[Sheet], labels: list[str | None]) -> None:
+        """What a tentative list has beside its images counts only if it could be the classes that others give."""
+        known = set(filter(None, labels))
+        known = set().union(known if len(known) > 1 else (), *(s.labels for s in sheets if not s.is_tentative))
+        for sheet in sheets:
+            if sheet.is_tentative and sheet.is_guess and known and known.isdisjoint(sheet.labels):
+                sheet.drop("label")
+                self._unused.add(sheet.name, "the source has other classes", CHOOSE, "The labels in ")
 
     def _spelled_alike(self, labels: list[str | None], sheets: list[Sheet]) -> list[str | None]:
         """Respells the sheets and the folders' labels, so that two forms of an accent are no disagreement."""
@@ -189,17 +232,20 @@ class Lists:
 
     def _mention(self, sheet: Sheet, added: set[int], has_classes: bool, is_used: bool) -> None:
         """Says what became of a list. `added` are the rows that have their labels from lists."""
+        if sheet.undivided:
+            self._unused.add(sheet.undivided, "it names no parts", "To divide the images, write train, val or test.")
         if self._options.labels == "folders":
             if sheet.has_labels or not sheet.has_parts:
-                self._unused.add(
-                    f"The text of {sheet.name}" if sheet.has_parts else sheet.name, "read.labels is folders"
-                )
+                self._unused.add(sheet.name, "read.labels is folders", what="The labels in " * sheet.has_parts)
         elif sheet.hint:
-            is_needed = not is_used and (not has_classes or self._options.label_column)
-            (self._listing.doubts if is_needed else self._listing.notes).append(sheet.hint)
+            if not (is_used or sheet.is_tentative) and (not has_classes or self._options.label_column):
+                self._listing.doubts.append(sheet.hint)
+            else:
+                what = "The other columns of " * sheet.has_parts
+                self._unused.add(sheet.name, "no column is clearly the label", sheet.hint, what)
         elif any(entry.label and added.intersection(entry.found) for entry in sheet.entries):
             self._listing.notes += filter(None, [sheet.note])
-        elif not (sheet.doubt or sheet.has_parts or self._is_source):
+        elif not (sheet.doubt or sheet.has_parts or self._is_source or sheet.name in self._unused):
             self._unused.add(sheet.name, "it adds no label to those of the images")
 
 

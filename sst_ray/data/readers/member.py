@@ -7,12 +7,13 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from sst_ray.data.limits import too_many_bytes
-from sst_ray.data.names import is_document, is_image, is_unsupported, may_hold_labels
+from sst_ray.data.names import is_document, is_image, is_unsupported, may_hold_labels, suggests_list
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.rows import Skipped
 
 DOCUMENT = "document"  # in the column `member`, marks a row that is a list or a description and not an image
-_MOST_OF_AN_ENDING = 20  # numbered files that become rows, only to be named; there may be one for each image
+# How many numbered files of one ending become rows, by whether their names suggest lists. Each image may have one.
+_MOST_NUMBERED = {False: 20, True: 100}
 
 
 class Member(NamedTuple):
@@ -37,6 +38,7 @@ class Contents:
     skipped: list[Skipped] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     other_endings: Counter[str] = field(default_factory=Counter)
+    _numbered: Counter[tuple[str, bool]] = field(default_factory=Counter, init=False)
 
     def skip(self, key: str, cause: str) -> None:
         self.skipped.append(Skipped(self.source, key, cause))
@@ -53,8 +55,12 @@ class Contents:
         name = key.rpartition("/")[2].lower()
         ending = f".{name.rpartition('.')[2]}" if "." in name else "no ending"
         self.other_endings[ending] += 1
-        is_one_of_many = self.other_endings[ending] > _MOST_OF_AN_ENDING and any(map(str.isdigit, name))
-        return not is_one_of_many and may_hold_labels(key) and not flaw and not too_many_bytes(size, options)
+        if any(map(str.isdigit, name)):
+            kind = ending, suggests_list(name)
+            self._numbered[kind] += 1
+            if self._numbered[kind] > _MOST_NUMBERED[kind[1]]:
+                return False
+        return may_hold_labels(key) and not flaw and not too_many_bytes(size, options)
 
     def extend(self, other: "Contents") -> None:
         self.tables += other.tables

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from sst_ray.data.names import is_image, some
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.readers import columns
-from sst_ray.data.readers.cells import Line, counts_up, whole_number
+from sst_ray.data.readers.cells import Line, counts_up, is_fraction, sample_of, whole_number
 
-_SAMPLE_LINES = 500
 _TITLE_LINES = 30
+_FEW_LINES = 5
 _RIVAL_SHARE = 0.8  # of the images that the best column names; ages and grades repeat, and so name fewer
 Find = Callable[[str], list[int]]
 
@@ -39,6 +39,13 @@ class _Column(NamedTuple):
     def has_file_names(self) -> bool:
         return 2 * sum(map(is_image, self.cells)) > len(self.cells)
 
+    @property
+    def has_ids(self) -> bool:
+        """Whether each line has a word of its own here, other than a measurement or the line's number."""
+        is_distinct = len(set(self.cells)) == len(self.cells) > _FEW_LINES
+        is_words = not any(not cell or " " in cell or is_fraction(cell) for cell in self.cells)
+        return is_distinct and is_words and not self.is_counter and _may_number_images(self)
+
     def __str__(self) -> str:
         return self.title or str(self.at + 1)
 
@@ -46,7 +53,7 @@ class _Column(NamedTuple):
 def find_outline(name: str, lines: list[Line], find: Find, options: ReadOptions) -> Outline | None:
     """None for a list that names none of the images."""
     hits: dict[int, int] = defaultdict(int)
-    for at, cell in sorted({pair for line in _sample(lines) for pair in enumerate(line.cells)}):
+    for at, cell in sorted({pair for line in sample_of(lines) for pair in enumerate(line.cells)}):
         if cell and find(cell):
             hits[at] += 1 if cell.isdecimal() else 2  # row numbers and labels can pass for numbered images
     if not hits:
@@ -68,10 +75,6 @@ def find_outline(name: str, lines: list[Line], find: Find, options: ReadOptions)
     )
     is_clear = all(_agree(likeliest[0], other) for other in likeliest[1:])
     return Outline(header, likeliest[0].at, body, None if is_clear else doubt)
-
-
-def _sample(lines: list[Line]) -> list[Line]:
-    return lines[:: len(lines) // _SAMPLE_LINES + 1]
 
 
 def _header_and_body(lines: list[Line], image: int, find: Find, options: ReadOptions) -> tuple[Line | None, list[Line]]:
@@ -99,7 +102,7 @@ def _is_wordy(line: Line, image: int) -> bool:
 
 
 def _column(at: int, header: Line | None, body: list[Line], find: Find) -> _Column:
-    cells = [line.cell(at) for line in _sample(body)]
+    cells = [line.cell(at) for line in sample_of(body)]
     found = [find(cell) if cell else [] for cell in cells]
     hits = len({cell for cell, rows in zip(cells, found, strict=True) if rows})
     title = (header.cell(at) or columns.UNNAMED) if header else ""
@@ -127,14 +130,17 @@ def _likeliest_numbers(naming: list[_Column], every: list[_Column]) -> list[_Col
     naming = [column for column in naming if _may_number_images(column)]
     ids = [column for column in naming if columns.image_rank(column.title) is not None]
     others = [column for column in naming if not columns.is_row_number(column.title)]
-    if any(not column.is_counter for column in ids):
-        return _best([column for column in ids if not column.is_counter])
+    if shuffled := [column for column in ids if not column.is_counter]:
+        best = _best(shuffled)
+        return best + [c for c in others if c not in ids and not c.is_counter and c.hits >= best[0].hits > _FEW_LINES]
     best = _best(others) if others and 2 * _best(others)[0].hits >= _best(naming)[0].hits else _best(naming)
     best = [column for column in ids if column not in best] + best
     # File names that fit no image. Images from the web, though, are usually saved under their rows' numbers.
-    lost = [c for c in every if (c.has_file_names or columns.speaks_of_images(c.title)) and not _is_web(c)]
-    if lost := [column for column in lost if any(column.cells)]:
+    rest = [column for column in every if column not in best and any(column.cells) and not _is_web(column)]
+    if lost := [column for column in rest if column.has_file_names or columns.speaks_of_images(column.title)]:
         return [*best, *lost] if any(column.is_counter for column in best) else []
+    if best and all(columns.is_row_number(column.title) for column in best):
+        return best + [column for column in rest if column.has_ids and not columns.is_row_number(column.title)]
     return best
 
 

@@ -1,15 +1,13 @@
 """Makes sense of one list: which image, label and part each line gives."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sst_ray.data.class_names import placeholders
 from sst_ray.data.options import ReadOptions
-from sst_ray.data.parts import part_named
-from sst_ray.data.readers import columns, ticks
-from sst_ray.data.readers.cells import Line, counts_up, whole_number
+from sst_ray.data.readers import columns, division, ticks
+from sst_ray.data.readers.cells import Line, counts_up, is_fraction, is_number, whole_number
 from sst_ray.data.readers.finder import ListFinder
 from sst_ray.data.readers.outline import find_outline
 from sst_ray.errors import InputError
@@ -30,10 +28,12 @@ class Entry(NamedTuple):
 class Sheet:
     name: str
     entries: list[Entry] = field(default_factory=list)
+    is_tentative: bool = False  # its name only suggests a list, so it is never a reason to stop
     is_guess: bool = False  # the labels are from a column whose name does not say so
     note: str | None = None  # which column gave the labels, where that is not plain
     doubt: str | None = None  # why its labels cannot be used
     hint: str | None = None  # how to get labels from it, where it gave none
+    undivided: str | None = None  # a column that seems to give parts, and does not name them
 
     @property
     def has_labels(self) -> bool:
@@ -42,6 +42,13 @@ class Sheet:
     @property
     def has_parts(self) -> bool:
         return any(entry.part for entry in self.entries)
+
+    @property
+    def labels(self) -> set[str]:
+        return {entry.label for entry in self.entries if entry.label}
+
+    def drop(self, *fields: str) -> None:
+        self.entries = [entry._replace(**dict.fromkeys(fields)) for entry in self.entries]  # type: ignore[arg-type]
 
 
 def read_sheet(name: str, lines: list[Line], finder: ListFinder, part: str | None, options: ReadOptions) -> Sheet:
@@ -54,11 +61,15 @@ def read_sheet(name: str, lines: list[Line], finder: ListFinder, part: str | Non
     numbers = [str(column + 1) for column in range(max(len(line.cells) for line in lines))]
     names = dict(enumerate(header.cells if header else numbers))
     parts = [part] * len(body)
-    for at in [at for at, title in names.items() if columns.part_columns([title])]:
-        if any(named := [part_named(line.cell(at)) for line in body]):
+    names.pop(image, None)
+    # A column with a usual name has the last word.
+    for at in sorted(names, key=lambda at: bool(columns.part_columns([names[at]]))):
+        is_labels = options.label_column and columns.label_columns([names[at]], options)
+        if not is_labels and (named := division.parts_in_column(names[at], [line.cell(at) for line in body])):
             parts = [own or part for own in named]
             del names[at]
-    names.pop(image, None)
+    if not any(parts) and (unclear := [title for title in names.values() if division.is_about_parts(title)]):
+        sheet.undivided = f"The column {unclear[0]} of {name}"
     found = finder.find_all([line.cell(image) for line in body], parts)
     if not any(found):
         return sheet
@@ -118,14 +129,18 @@ def _labels(
 def _guess(sheet: Sheet, table: list[tuple[str, list[str]]], has_header: bool) -> list[str] | None:
     """The only other column, if it could be one of classes."""
     others = [(name, cells) for name, cells in table if any(cells) and not columns.is_row_number(name)]
+    others = [(name, cells) for name, cells in others if not division.is_about_parts(name)]
     if not has_header:  # boxes and other measurements may follow the label
-        others = [(name, cells) for name, cells in others if not all(map(_is_number, cells))] or others
+        others = [(name, cells) for name, cells in others if not all(map(is_number, cells))] or others
     if len(others) != 1:
         return None
     name, cells = others[0]
     repeats = len(set(cells)) < len(cells)  # captions and ids do not
-    is_fraction = any(re.fullmatch(r"-?\d*\.\d{3,}", cell) for cell in cells)
-    if columns.is_bookkeeping(name) or is_fraction or not (repeats or (not has_header and len(cells) < _FEW_LINES)):
+    if columns.is_bookkeeping(name) or any(map(is_fraction, cells)):
+        return None
+    if not repeats and (has_header or len(cells) >= _FEW_LINES):
+        return None
+    if division.is_about_parts(sheet.name) and all(map(is_number, cells)):
         return None
     sheet.is_guess = True
     sheet.note = _taken_from(sheet.name, name) if has_header else None
@@ -146,7 +161,3 @@ def _tidy(labels: Sequence[str | None], options: ReadOptions) -> list[str | None
     if options.label_case == "lower":
         spelling = {label: tidy.lower() for label, tidy in spelling.items()}
     return [spelling.get(label) if label else None for label in labels]
-
-
-def _is_number(cell: str) -> bool:
-    return re.fullmatch(r"[-+\d.,eE]*", cell) is not None and not cell.isalpha()

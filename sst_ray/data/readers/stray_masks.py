@@ -16,6 +16,7 @@ from sst_ray.data.decode import decode
 from sst_ray.data.fetch import fetch
 from sst_ray.data.names import some, without_ending
 from sst_ray.data.options import ReadOptions
+from sst_ray.data.readers.documents import STEM
 from sst_ray.data.rows import Listing, values
 from sst_ray.errors import UnreadableImage
 
@@ -24,7 +25,6 @@ _ANYWHERE = rf"(?i)(?:^|[-_. /]){_WORDS}[-_. /\d]"
 _SUFFIX = re.compile(rf"(?i)[-_. ]+({_WORDS})(?:[-_ ]?\d+)?$")
 _PREFIX = re.compile(rf"(?i)^({_WORDS})[-_. ]+")
 _FOLDER = re.compile(rf"(?i)(?:^|[-_. /])({_WORDS})/")
-_STEM = r"^.*/|\.[^./]*$"
 _PHOTO_ENDINGS = (".jpg", ".jpeg")
 _SAMPLE_PAIRS = 5
 _MOST_UNEVEN = 0.5  # a mask saved as JPEG is uneven around its edges
@@ -74,7 +74,7 @@ def _marked(rows: pa.Table) -> Iterator[_Group]:
     stems = pa.array({stem for group in groups.values() for stem in group.values()}, pa.string())
     by_stem = defaultdict(list)
     for start, keys in _keys(rows):
-        own = pc.replace_substring_regex(keys, _STEM, "")
+        own = pc.replace_substring_regex(keys, STEM, "")
         places = np.flatnonzero(pc.is_in(own, stems))
         for at, stem in zip((start + places).tolist(), values(own.take(places)), strict=True):
             by_stem[stem].append(at)

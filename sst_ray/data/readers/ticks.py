@@ -11,14 +11,14 @@ _LINES_PER_ODD_ONE = 10
 
 
 def is_mostly_ticks(cells: list[str]) -> bool:
-    return any(cells) and sum(_tick(cell) is not None for cell in cells) > 0.8 * len(cells)
+    return any(cells) and sum(tick(cell) is not None for cell in cells) > 0.8 * len(cells)
 
 
 def is_a_class(column: str, columns: dict[str, list[str]]) -> bool:
     """Whether a column with a name such as `label` is one class among the others, and not a yes or no of its own."""
     totals: dict[bool, list[int]] = {True: [], False: []}
     for cell, line in zip(columns[column], zip(*columns.values(), strict=True), strict=True):
-        totals[bool(_tick(cell))].append(sum(bool(_tick(own)) for own in line))
+        totals[bool(tick(cell))].append(sum(bool(tick(own)) for own in line))
     if len(columns) > 2 and 0 not in totals[False]:  # no line is without a class
         return True
     return bool(totals[False]) and all(
@@ -31,9 +31,9 @@ def labels_from_ticks(name: str, columns: dict[str, list[str]], data: list[Line]
     ticked: list[list[str]] = [[] for _ in data]
     for label, cells in columns.items():
         for line, cell, own in zip(data, cells, ticked, strict=True):
-            if (tick := _tick(cell)) is None:
+            if (is_ticked := tick(cell)) is None:
                 raise InputError(f"{name}, line {line.number} has {cell} in the column {label}. Make it 0 or 1.")
-            own += [label] * tick
+            own += [label] * is_ticked
     odd = sum(len(own) != 1 for own in ticked)
     if odd > max(1, len(ticked) // _LINES_PER_ODD_ONE):
         raise InputError(
@@ -44,7 +44,7 @@ def labels_from_ticks(name: str, columns: dict[str, list[str]], data: list[Line]
 
 
 @functools.lru_cache(1024)
-def _tick(cell: str) -> bool | None:
+def tick(cell: str) -> bool | None:
     try:
         return {0.0: False, 1.0: True}.get(float(cell.replace(",", ".")))
     except ValueError:

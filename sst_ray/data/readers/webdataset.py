@@ -24,6 +24,7 @@ class Sidecars:
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
         self._labels: dict[str, str] = {}
+        self._used: set[str] = set()
 
     def __bool__(self) -> bool:
         return bool(self._labels)
@@ -40,7 +41,13 @@ class Sidecars:
         stem, ending = posixpath.splitext(image)
         while ending and stem not in self._labels:
             stem, ending = posixpath.splitext(stem)
+        if stem in self._labels:
+            self._used.add(stem)
         return self._labels.get(stem)
+
+    def is_used(self, name: str) -> bool:
+        """Whether `label` has found a label under this file's stem."""
+        return name.rpartition(".")[0] in self._used
 
     def _from_json(self, content: bytes) -> str | None:
         try:
