@@ -18,6 +18,10 @@ import s3fs
 
 _METHODS = (b"GET /", b"PUT /", b"HEAD /", b"POST /", b"DELETE /")
 _BUSY = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+_CONFLICT = (
+    b"HTTP/1.1 409 Conflict\r\nConnection: close\r\n\r\n"
+    b"<Error><Code>ConditionalRequestConflict</Code><Message>A conflicting operation occurred.</Message></Error>"
+)
 
 
 def free_port(beside=0):
@@ -63,7 +67,8 @@ class Relay:
         self.delay = 0.0  # seconds added to each request
         self.trouble = 0.0  # the share of requests that are refused, cut off or slow
         self.down = False
-        self.troubled = self.requests = self.bytes_sent = 0
+        self.conflicts = 0  # so many conditional writes are answered as S3 answers two at once
+        self.troubled = self.requests = self.bytes_sent = self.most_at_once = self._delayed = 0
         self._upstream, self._random, self._loop = upstream, random.Random(0), asyncio.new_event_loop()
         server = self._loop.run_until_complete(asyncio.start_server(self._serve, "127.0.0.1", 0, backlog=1024))
         self.url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
@@ -77,6 +82,10 @@ class Relay:
         back = asyncio.create_task(self._pass_back(answers, writer))
         with contextlib.suppress(ConnectionError):
             while (data := await reader.read(1 << 20)) and not self.down:
+                if self.conflicts and data.startswith(b"PUT /") and b"\r\nif-none-match:" in data.lower():
+                    self.conflicts -= 1
+                    writer.write(_CONFLICT)
+                    break
                 if data.startswith(_METHODS) and not await self._admits(writer):
                     break
                 store.write(data)
@@ -91,7 +100,10 @@ class Relay:
         self.troubled += bool(fate)
         if fate == "refused":
             writer.write(_BUSY)
+        self._delayed += 1
+        self.most_at_once = max(self.most_at_once, self._delayed)
         await asyncio.sleep(self.delay + (fate == "slow"))
+        self._delayed -= 1
         return fate in (None, "slow")
 
     async def _pass_back(self, answers: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -112,7 +124,7 @@ def s3_server(folder: Path, public: bool = False) -> Iterator[tuple[s3fs.S3FileS
     options += [f"-{name}.port={port}" for name, port in ports.items()]
     key, secret = keys.values()
     owner = {"name": "tester", "credentials": [{"accessKey": key, "secretKey": secret}], "actions": ["Admin"]}
-    anyone = [{"name": "anonymous", "actions": ["Read", "List"]}] * public
+    anyone = [{"name": "anonymous", "actions": ["Read:bucket", "List:bucket"]}] * public
     folder.mkdir()
     (folder / "users.json").write_text(json.dumps({"identities": [owner, *anyone]}))
     options += [f"-s3.config={folder}/users.json", "-s3.port.iceberg=0"]  # that port would be the same for all

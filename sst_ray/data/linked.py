@@ -23,7 +23,8 @@ def linked_files(documents: list[Document], downloaded: pa.Table) -> list[File]:
         for document in documents
         for line in read_lines(document.key, document.content)
         for cell in line.cells
-        if is_image(cell.partition("?")[0]) and is_web(url := resolve(document.folder, cell))
+        if (is_web(cell) or is_web(document.folder)) and is_image(cell.partition("?")[0])
+        if is_web(url := resolve(document.folder, cell))
     }
     if len(links) > _MOST_LINKS or len({url.split("/")[2].rpartition("@")[2] for url in links}) != 1:
         return []
