@@ -49,7 +49,7 @@ def guarded_files(folder, secret):
             if self.server.secret not in user + query:
                 self.answer(403)
             elif not file.is_file():
-                self.answer(404)
+                self.answer(self.server.missing)
             elif asked := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
                 content, start, last = file.read_bytes(), int(asked[1]), int(asked[2])
                 self.answer(206, content[start : last + 1], Content_Range=f"bytes {start}-{last}/{len(content)}")
@@ -57,5 +57,5 @@ def guarded_files(folder, secret):
                 self.answer(200, file.read_bytes())
 
     with serving(Files) as server:
-        server.secret = secret
+        server.secret, server.missing = secret, 404
         yield server

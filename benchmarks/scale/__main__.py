@@ -4,10 +4,10 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks.scale import growth, latency, planning, sizing
+from benchmarks.scale import growth, indexing, latency, planning, sizing
 from benchmarks.speed.markdown import markdown
 
-ROWS = {"planning": planning, "growth": growth, "latency": latency, "sizing": sizing}
+ROWS = {"planning": planning, "growth": growth, "latency": latency, "indexing": indexing, "sizing": sizing}
 
 
 def main() -> None:

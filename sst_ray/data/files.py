@@ -19,7 +19,7 @@ from sst_ray.data.names import is_litter, safe_key
 from sst_ray.data.rows import File
 from sst_ray.errors import InputError
 from sst_ray.retries import REQUESTS_AT_ONCE, briefly, retried
-from sst_ray.stores.addresses import is_web
+from sst_ray.stores.addresses import is_signed, is_web
 from sst_ray.threads import map_ahead
 
 _PATTERN_MARK = re.compile(r"[*?\[{]")
@@ -168,7 +168,8 @@ def _starting_with(start: str, keys: list[str]) -> list[str]:
 
 
 def _missing(url: str) -> InputError:
-    return InputError(f"{url} does not exist. Give a folder, a file, a URL, a glob or a brace range.")
+    finding = "does not exist, or is not public" if is_web(url) and not is_signed(url) else "does not exist"
+    return InputError(f"{url} {finding}. Give a folder, a file, a URL, a glob or a brace range.")
 
 
 def _walk(root: str) -> Iterator[Entry]:

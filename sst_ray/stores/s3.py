@@ -12,7 +12,7 @@ from botocore.exceptions import CredentialRetrievalError
 
 from sst_ray import retries
 
-_CREDENTIALS_SECONDS = 30.0  # for which a refused request waits for a look-up to succeed
+_CREDENTIALS_SECONDS = 15.0  # for which the first refused request waits for a look-up to succeed
 _FIRST_REQUESTS = ("head_object", "head_bucket")  # those with which `storage.exists` begins
 
 
@@ -30,6 +30,7 @@ class S3(s3fs.S3FileSystem):
         self._lacks_credentials = not (self.anon or self.key or "aws_access_key_id" in self.client_kwargs)
         self._looking = asyncio.Lock()
         self._looked_at: float | None = None
+        self._waits_seconds = _CREDENTIALS_SECONDS
         self._failure = "no credentials were found"
 
     async def _call_s3(self, method: str, *arguments: Any, **options: Any) -> Any:
@@ -55,7 +56,8 @@ class S3(s3fs.S3FileSystem):
         except PermissionError as refusal:
             if not is_unsigned:
                 raise
-            await self._look_for_credentials(min(_CREDENTIALS_SECONDS, retries.patience()))
+            await self._look_for_credentials(min(self._waits_seconds, retries.patience()))
+            self._waits_seconds = 0  # later refusals get one look-up each, or a user without any would wait long
             if self._lacks_credentials:
                 raise PermissionError(f"the bucket is not public, and {self._failure} ({refusal})") from refusal
         return await self._request(send, seconds)

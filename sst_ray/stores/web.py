@@ -1,6 +1,7 @@
 """HTTP, with an address's signature or token added as each request is sent, and left out of every error."""
 
 import errno
+import re
 import string
 from collections.abc import Awaitable
 from http import HTTPStatus
@@ -33,7 +34,12 @@ class Web(HTTPFileSystem):
 
     async def _info(self, url: str, **_: Any) -> dict[str, Any]:
         """fsspec's own takes every failure for a missing file."""
-        return {"name": url, "type": "file", **await _answer(self._size_and_version(url), url)}
+        try:
+            return {"name": url, "type": "file", **await _answer(self._size_and_version(url), url)}
+        except PermissionError:
+            if addresses.is_signed(url) and not re.search(r"[*\[{]", url):
+                raise
+            raise FileNotFoundError(url) from None  # S3 and its caches answer 403 for a name that they do not have
 
     async def _size_and_version(self, url: str) -> dict[str, Any]:
         """From a request for the first byte, since a URL that is signed for GET refuses HEAD."""

@@ -1,19 +1,28 @@
 """Requests are counted, and made to fail, on a store in memory."""
 
 import functools
+import gzip
 import http.server
-import threading
+import shutil
+import socket
+import types
+import zipfile
 
 import fsspec
+import numpy as np
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 from made_sources import build, labels, listed, noise, parquet_of, picture, tar_of, zip_of
+from web_server import guarded_files, serving
 
 from sst_ray import storage
+from sst_ray.data import contents, scratch
 from sst_ray.data.decode import read_image
+from sst_ray.data.files import find_files
 from sst_ray.data.load import load
+from sst_ray.data.options import DEFAULTS
 from sst_ray.data.source import list_source
-from sst_ray.errors import StorageError
+from sst_ray.errors import InputError, StorageError
 
 
 class ReadTimeoutError(Exception):
@@ -24,7 +33,7 @@ class ReadTimeoutError(Exception):
 def store():
     class Store(MemoryFileSystem):
         protocol = "counted"
-        store, pseudo_dirs, requests, timeouts = {}, [""], [], []
+        store, pseudo_dirs, requests, sizes, timeouts = {}, [""], [], [], []
 
         @classmethod
         def _strip_protocol(cls, path):
@@ -37,7 +46,9 @@ def store():
             self.requests.append(path)
             if self.timeouts:
                 raise self.timeouts.pop()
-            return super().cat_file(path, start, end)
+            content = super().cat_file(path, start, end)
+            self.sizes.append(len(content))
+            return content
 
         def find(self, path, **options):
             self.requests.append(path)
@@ -45,6 +56,19 @@ def store():
 
     fsspec.register_implementation("counted", Store, clobber=True)
     return Store()
+
+
+@pytest.fixture
+def small_disk(monkeypatch):
+    """The scratch folder's disk has room for this many bytes, and must never fill."""
+
+    def usage(_):
+        used = sum(path.stat().st_size for path in scratch.home().rglob("*") if path.is_file())
+        assert used < 4 << 20
+        return types.SimpleNamespace(used=used, free=(4 << 20) - used)
+
+    monkeypatch.setattr(shutil, "disk_usage", usage)
+    return 4 << 20
 
 
 @pytest.mark.parametrize("form", ["files", "list", "tar", "zip"])
@@ -98,13 +122,83 @@ def test_a_remote_compressed_archive_with_a_remote_index(store, tmp_path):
 def test_a_web_server_that_ignores_ranges(tmp_path):
     build(tmp_path, "1.png", "a.tar/cat/1.png", "a.tar/dog/2.png")
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            site = f"http://127.0.0.1:{server.server_port}"
-            assert (read_image(f"{site}/1.png") == noise("1.png")).all()
-            for name in ("1.png?signature=x", "a.tar"):
-                rows = listed(f"{site}/{name}").rows
-                assert (load(rows, 8).pixels == [noise(key) for key in rows["key"].to_pylist()]).all()
-        finally:
-            server.shutdown()
+    with serving(handler) as server:
+        assert (read_image(f"http://{server.host}/1.png") == noise("1.png")).all()
+        for name in ("1.png?signature=x", "a.tar"):
+            rows = listed(f"http://{server.host}/{name}").rows
+            assert (load(rows, 8).pixels == [noise(key) for key in rows["key"].to_pylist()]).all()
+
+
+@pytest.mark.parametrize("query", ["", "?sig=x"])
+def test_a_brace_range_on_a_server_that_refuses_names_it_lacks(tmp_path, query):
+    build(tmp_path, "s-0.tar/1.png", "s-1.tar/1.png")
+    with guarded_files(tmp_path, query[1:]) as server:
+        server.missing = 403
+        assert len(listed(storage.absolute(f"http://{server.host}/s-{{0..1}}.tar{query}")).rows) == 2
+
+
+@pytest.mark.parametrize("pack", [tar_of, functools.partial(zip_of, method=zipfile.ZIP_STORED)], ids=["tar", "zip"])
+def test_an_archive_of_tars_is_read_once_and_hardly_at_all_by_the_driver(store, tmp_path, monkeypatch, pack):
+    tars = {
+        f"all/n{c:02}.tar": tar_of({f"{n}.png": picture((c, n)) + bytes(9000) for n in range(20)}) for c in range(12)
+    }
+    content = pack(tars | {"all/cut.tar": tars["all/n00.tar"][:15_000]})
+    store.pipe("/bucket/all.tar", content)
+    whole = listed("counted://bucket/all.tar")
+    monkeypatch.setattr(contents, "_LEAST_INNER_GROUP_BYTES", len(content) // 4)
+    monkeypatch.setattr(contents, "WORTH_SPREADING_BYTES", 0)
+    store.sizes.clear()
+    counts, by_workers = [], []
+
+    def spread(calls):
+        before = sum(store.sizes)
+        counts.extend(call() for call in calls)
+        by_workers.append(sum(store.sizes) - before)
+
+    for _ in range(2):  # the second time from the kept indexes
+        with contents.indexing_by(spread):
+            divided = list_source("counted://bucket/all.tar", str(tmp_path))
+        assert divided.rows.to_pylist() == whole.rows.to_pylist() and divided.skipped == whole.skipped != []
+    assert len(counts) == 4 and sum(counts) == len(whole.rows) == 241
+    assert sum(by_workers) <= len(content) and sum(store.sizes) - sum(by_workers) < len(content) / 20
+
+
+def test_large_images_are_not_read_to_index_their_tar(store):
+    store.pipe("/bucket/a.tar", tar_of({f"{n}.png": picture(n) + bytes(5 << 20) for n in range(4)}))
+    assert sum(map(len, contents.find_contents("a", find_files("counted://bucket"), None, DEFAULTS).tables)) == 4
+    assert sum(store.sizes) < 20_000
+
+
+def test_an_archive_too_large_for_the_disk_is_refused_before_it_is_read(store, small_disk):
+    content = gzip.compress(tar_of({"1.png": np.random.default_rng(0).bytes(2 * small_disk)}), 1)
+    store.pipe("/bucket/all.tar.gz", content)
+    with pytest.raises(InputError, match=r"all\.tar\.gz must be unpacked.*needs at least 8\.2 MB.*SST_RAY_CACHE"):
+        listed("counted://bucket/all.tar.gz")
+    assert sum(store.sizes) < 4096
+
+
+def test_one_that_turns_out_too_large_is_given_up_and_deleted(tmp_path, small_disk):
+    with pytest.raises(InputError, match="must be unpacked"):
+        listed(build(tmp_path, files={"all.tar.gz/1.png": bytes(2 * small_disk)}))
+    assert shutil.disk_usage(scratch.home()).used == 0
+
+
+def test_a_worker_checks_its_own_disk(tmp_path, request):
+    rows = listed(build(tmp_path, files={"all.tar.gz/1.png": picture(1) + bytes(8 << 20)})).rows
+    shutil.rmtree(scratch.home())
+    request.getfixturevalue("small_disk")
+    with pytest.raises(InputError, match=f"on {socket.gethostname()} has room"):  # and is not taken for a bad image
+        load(rows, 8)
+
+
+def test_copies_that_are_not_in_use_give_way(small_disk, monkeypatch):
+    monkeypatch.setattr(scratch, "_IN_USE_SECONDS", -1)
+    for name in ("old", "new"):
+        scratch.copy(name, lambda: [bytes(3 << 20)], 3 << 20)
+    assert scratch.existing("new") and not scratch.existing("old")
+
+
+@pytest.mark.parametrize("pattern", ["{0..99999999999}.tar", "{0..999}/{0..999}/{a..z}.tar", "{a,b}" * 40])
+def test_a_huge_brace_range_is_refused_before_its_names_are_made(pattern):
+    with pytest.raises(InputError, match="over 1,000,000 names"):
+        listed(f"/data/{pattern}")

@@ -145,6 +145,10 @@ def test_without_credentials_a_private_bucket_is_refused_and_may_be_tried_again(
     role.refusals = 1000
     with pytest.raises(InputError, match="not public, and no credentials were found"):
         listed("s3://private/closed")
+    before = role.look_ups
+    with pytest.raises(PermissionError):
+        storage.names_in("s3://private/closed")
+    assert role.look_ups == before + 1
     role.refusals = 0
     assert len(listed("s3://private/closed").rows) == 1
 

@@ -16,6 +16,7 @@ from sst_ray.data.unpack import Place, inflate
 from sst_ray.errors import UnreadableImage
 
 _HEADER_BYTES = 3 * 512  # of a tar member with a long name
+_WORTH_A_REQUEST_BYTES = 4 << 20  # a store sends about so much in the time that a request takes
 _SIGNATURES = {"zip": rb"PK(\x03\x04|\x05\x06)", "gzip": rb"\x1f\x8b", "bzip2": rb"BZh\d1AY&", "xz": rb"\xfd7zXZ"}
 
 
@@ -52,16 +53,21 @@ def index_inner(source: str, inner: Inner, outer: Place, options: ReadOptions) -
 
 
 class _Lookahead:
-    """How much to fetch with the next header: large blocks among images, and next to nothing between inner shards."""
+    """How much to fetch with the next header: large blocks among small images, and little after what is jumped over."""
 
     def __init__(self) -> None:
-        self.has_images = False
-        self.last_shard_end = 0
+        self._has_images = False
+        self._last_jump = 0
+
+    def saw(self, key: str, member: Member) -> None:
+        self._has_images = self._has_images or is_image(key)
+        if is_shard(key) or member.size > _WORTH_A_REQUEST_BYTES:
+            self._last_jump = member.offset + member.size
 
     def __call__(self, position: int) -> int:
-        if self.has_images and not self.last_shard_end:
+        if self._has_images and not self._last_jump:
             return LARGE_BLOCK_BYTES
-        return min(max(position - self.last_shard_end, _HEADER_BYTES), LARGE_BLOCK_BYTES)  # doubles with each request
+        return min(max(position - self._last_jump, _HEADER_BYTES), LARGE_BLOCK_BYTES)  # doubles with each request
 
 
 class _Reader:
@@ -114,11 +120,11 @@ class _Reader:
         try:
             for member in (tar if kind == "tar" else zipped).members(stream, place.size):
                 key, size = f"{name}/{safe_key(member.name)}", member.inflated_size or member.size
+                ahead.saw(key, member)
                 if is_litter(key[len(name) :]):
                     continue
                 if is_shard(key):
                     inner.append((key, member))
-                    ahead.last_shard_end = member.offset + member.size
                 elif webdataset.is_sidecar(key, size) and not member.flaw:
                     stream.seek(member.offset)
                     content = stream.read(member.size)
@@ -126,7 +132,6 @@ class _Reader:
                 elif self.contents.admits(key, size, self._options, member.flaw):
                     self._spend(member.inflated_size or 0)
                     kept.append((key, member))
-                    ahead.has_images = True
         except Damaged as error:
             self.contents.skip(name, f"the shard is truncated or damaged after {len(kept)} images, {error}")
 
