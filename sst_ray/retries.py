@@ -64,8 +64,8 @@ def briefly() -> Iterator[None]:
 
 def is_transient(error: BaseException) -> bool:
     """Each store's client has its own classes of errors, which share only the words in their names."""
-    words = ("Timeout", "Connection", "Disconnected", "Payload", "IncompleteRead", "HTTPClientError")
-    words += ("CredentialRetrieval",)  # credentials that are about to expire could not be renewed
+    words = ["Timeout", "Connection", "Disconnected", "Payload", "IncompleteRead", "HTTPClientError"]
+    words += ["CredentialRetrieval"]  # credentials that are about to expire could not be renewed
     named = any(word in kind.__name__ for kind in type(error).__mro__ for word in words)
     # s3fs gives these numbers to status 500 (EREMOTEIO on Linux), to 503, and to codes that it does not know,
     # among them the 409 ConditionalRequestConflict of two writes at once.

@@ -149,7 +149,7 @@ class Group:
             skipped, endings = [Skipped(*entry) for entry in notes["skipped"]], Counter(notes["other_endings"])
             found = Contents(self.source, [rows], set(notes["kinds"]), skipped, notes["doubts"], endings)
             return found, self._inner_groups(_inner_shards(notes))
-        found, inner = Contents(self.source), []
+        found, inner = Contents(self.source), list[Inner]()
         for file in self.files:
             own, inner = self._index(file)
             found.extend(own)

@@ -2,8 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Any
 
 import s3fs
@@ -23,6 +21,8 @@ class S3(s3fs.S3FileSystem):
     store's refusal shows that they are worth waiting for.
     """
 
+    anon: bool
+
     def __init__(self, config_kwargs: dict[str, Any] | None = None, **options: Any) -> None:
         config = {"max_pool_connections": retries.REQUESTS_AT_ONCE, **(config_kwargs or {})}
         session = options.pop("session", None) or AioSession(profile=options.pop("profile", None))
@@ -34,25 +34,13 @@ class S3(s3fs.S3FileSystem):
         self._failure = "no credentials were found"
 
     async def _call_s3(self, method: str, *arguments: Any, **options: Any) -> Any:
-        seconds = retries.answer_seconds() if method in _FIRST_REQUESTS else None
-        return await self._request(partial(super()._call_s3, method, *arguments, **options), seconds)
-
-    async def _lsdir(self, *arguments: Any, **options: Any) -> Any:
-        """The one request that does not pass through `_call_s3`."""
-        return await self._request(partial(super()._lsdir, *arguments, **options))
-
-    async def _expand_path(self, path: str | list[str], recursive: bool = False, **_: Any) -> list[str]:
-        """s3fs would take `exp[1]` for a glob that matches `exp1`, also when Ray calls `rm`."""
-        paths = [self._strip_protocol(each) for each in ([path] if isinstance(path, str) else path)]
-        return [key for each in paths for key in await self._find(each)] if recursive else paths
-
-    async def _request(self, send: Callable[[], Awaitable[Any]], seconds: float | None = None) -> Any:
         if self._lacks_credentials and self._looked_at is None:
             await self._look_for_credentials(0)
         is_unsigned = self._lacks_credentials
         await self.set_session()  # which takes CPU time that is not the store's
         try:
-            return await asyncio.wait_for(send(), seconds)
+            async with asyncio.timeout(retries.answer_seconds() if method in _FIRST_REQUESTS else None):
+                return await super()._call_s3(method, *arguments, **options)
         except PermissionError as refusal:
             if not is_unsigned:
                 raise
@@ -60,7 +48,12 @@ class S3(s3fs.S3FileSystem):
             self._waits_seconds = 0  # later refusals get one look-up each, or a user without any would wait long
             if self._lacks_credentials:
                 raise PermissionError(f"the bucket is not public, and {self._failure} ({refusal})") from refusal
-        return await self._request(send, seconds)
+        return await self._call_s3(method, *arguments, **options)
+
+    async def _expand_path(self, path: str | list[str], recursive: bool = False, **_: Any) -> list[str]:
+        """s3fs would take `exp[1]` for a glob that matches `exp1`, also when Ray calls `rm`."""
+        paths = [self._strip_protocol(each) for each in ([path] if isinstance(path, str) else path)]
+        return [key for each in paths for key in await self._find(each)] if recursive else paths
 
     async def _look_for_credentials(self, seconds: float) -> None:
         """Once, and then again for so many seconds. Requests that wait together share the look-ups."""

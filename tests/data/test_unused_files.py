@@ -36,8 +36,6 @@ BESIDE_CLASSES = {
 @pytest.mark.parametrize("name", BESIDE_CLASSES)
 @pytest.mark.parametrize("root", ["", "all.tar/"])
 def test_a_file_that_is_not_used_is_named_and_changes_nothing(tmp_path, root, name):
-    if root and name.endswith(".json"):
-        pytest.skip("an archive takes JSON files for WebDataset labels")
     source = build(tmp_path, *(root + key for key in CLASSES), files={root + name: BESIDE_CLASSES[name]})
     listing = listed(source, "labeled")
     assert labels(source) == {root + key: label for key, label in CLASSES.items()}

@@ -116,7 +116,7 @@ class _Reader:
         self, name: str, kind: str, place: Place, stream: BinaryIO, ahead: _Lookahead
     ) -> dict[str, Member]:
         """Adds the rows of one archive, and returns the shards inside it."""
-        kept, inner, sidecars = [], [], webdataset.Sidecars(self._options)
+        kept, inner, beside, sidecars = [], [], [], webdataset.Sidecars(self._options)
         try:
             for member in (tar if kind == "tar" else zipped).members(stream, place.size):
                 key, size = f"{name}/{safe_key(member.name)}", member.inflated_size or member.size
@@ -129,16 +129,21 @@ class _Reader:
                     stream.seek(member.offset)
                     content = stream.read(member.size)
                     sidecars.add(key, content if member.inflated_size is None else inflate(content, size))
+                    beside.append((key, member))
                 elif self.contents.admits(key, size, self._options, member.flaw):
                     self._spend(member.inflated_size or 0)
                     kept.append((key, member))
         except Damaged as error:
             self.contents.skip(name, f"the shard is truncated or damaged after {len(kept)} images, {error}")
 
-        labels = [sidecars.label(key) for key, _ in kept] if sidecars else None
+        labels = [sidecars.label(key) if is_image(key) else None for key, _ in kept]
+        for key, member in beside:  # those that label no image are lists, or are named as unused
+            if not sidecars.is_used(key) and self.contents.admits(key, member.size, self._options):
+                kept.append((key, member))
+                labels.append(None)
         marks = [None if is_image(key) else DOCUMENT for key, _ in kept]
         if None in marks:
-            self.contents.kinds.add("WebDataset shards" if labels and any(labels) else f"{kind} archives")
+            self.contents.kinds.add("WebDataset shards" if any(labels) else f"{kind} archives")
         rows = make_rows(
             distinct(key for key, _ in kept),
             source=self.contents.source,

@@ -26,9 +26,6 @@ class Sidecars:
         self._labels: dict[str, str] = {}
         self._used: set[str] = set()
 
-    def __bool__(self) -> bool:
-        return bool(self._labels)
-
     def add(self, name: str, content: bytes) -> None:
         """`.cls` comes before `.json`, unless `label_column` names a field of the latter."""
         stem, _, ending = name.rpartition(".")
