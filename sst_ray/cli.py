@@ -9,10 +9,11 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import sst_ray
 from sst_ray.errors import InputError, RunError, StorageError
+from sst_ray.redaction import redacted
 
 _SKIPPED_SHOWN = 10
 
@@ -25,12 +26,12 @@ def entry() -> None:
 
 def main(arguments: list[str] | None = None) -> int:
     started = time.time()
-    options = vars(_parser().parse_args(arguments))
-    command: Callable[..., None] = options.pop("command")
-    if getattr(command, "func", None) is _run:
-        options["started"] = started
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        options = vars(_parser().parse_args(arguments))
+        command: Callable[..., None] = options.pop("command")
+        if getattr(command, "func", None) is _run:
+            options["started"] = started
         command(**options)
     except StorageError as error:
         print(f"sst-ray: stopped, as {error}. Once that is mended, the same command resumes a run.", file=sys.stderr)
@@ -58,11 +59,13 @@ def _lasting_objects() -> Iterator[None]:
 def _run(name: str, **options: Any) -> None:
     result = getattr(sst_ray, name)(**options)
     from sst_ray.reporting import standings, words
+    from sst_ray.reporting.stream_use import unused_stream_lines
 
     if result["status"] == "estimate":
         lines = standings.of_estimate(result)
     else:
-        lines = [*(standings.of_summary(result).lines() if name == "sweep" else []), *words.verdict(result)]
+        table = standings.of_summary(result).lines() if name == "sweep" else []
+        lines = [*table, *unused_stream_lines(result), *words.verdict(result)]
     print("\n".join(lines))
 
 
@@ -112,10 +115,10 @@ def _pack(set: list[str], **options: Any) -> None:
     print(f"{result['images']:,} images in {result['shards']:,} shards: {result['out']}")
 
 
-def _report(runs: list[str], out: str | None) -> None:
+def _report(runs: list[str], **options: Any) -> None:
     from sst_ray.api.report import report
 
-    print(report(*runs, out=out))
+    print(report(*runs, **options))
 
 
 def _export(**options: Any) -> None:
@@ -133,25 +136,54 @@ def _list_skipped(skipped: list[dict[str, str]]) -> None:
         )
 
 
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
 def _positive(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)
 
 
+class _OneValue(argparse.Action):
+    """In place of argparse's default, which keeps the last of a flag's values and drops the others."""
+
+    earlier: tuple[argparse.Namespace, Any] | None = None
+
+    def __call__(self, _: Any, namespace: argparse.Namespace, value: Any, flag: str | None = None) -> None:
+        if self.earlier and self.earlier[0] is namespace and self.earlier[1] != value:
+            raise InputError(f"{flag} takes one value, but is given both {self.earlier[1]} and {value}. Give it once.")
+        self.earlier = namespace, value
+        setattr(namespace, self.dest, value)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(redacted(message))  # it quotes the arguments, which may be URLs with secrets
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="sst-ray", description="The best image model that a few labels, many unlabelled images and a budget buy."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, action: Callable[..., None], summary: str) -> Callable[..., object]:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub.register("action", None, _OneValue)
         sub.set_defaults(command=action)
         return sub.add_argument
 
     def add_set(add: Callable[..., object]) -> None:
         add("--set", action="append", default=[], metavar="KEY.PATH=VALUE", help="any setting; may be repeated")
+
+    def add_overwrite(add: Callable[..., object]) -> None:
+        add(
+            "--overwrite",
+            action="store_true",
+            help="also replace files that sst-ray did not write, or that were edited",
+        )
 
     def add_cluster(add: Callable[..., object], workers: str) -> None:
         add("--workers", type=_positive, metavar="N", help=workers)
@@ -179,6 +211,7 @@ def _parser() -> argparse.ArgumentParser:
         add("--init", help="pretrained, scratch, a MODEL or a .safetensors file")
         add("--model", metavar="NAME", help="the timm architecture to deliver")
         add("--size", type=_positive, metavar="PX", help="its input size")
+        add("--index", metavar="DIR", help="a folder for shard indexes that runs share (default: in the run folder)")
         add_run(add, "training workers (default: one per GPU, or else one per node)")
         add("--inline", action="store_true", default=None, help="run in this process, without Ray")
 
@@ -197,6 +230,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--shots", type=_positive, metavar="N", help="use N labels of each class")
     add("--task", help="classify (default), segment or normals")
     add("--ignore-label", action="append", metavar="N", help="a mask value, or #rrggbb, that is no class")
+    add("--classes", type=_names, metavar="a,b,...", help="segment: the name of each mask value, from 0 up")
     add("--preset", help="auto (default), soft, paper or fixmatch")
     add_training(add)
 
@@ -221,6 +255,7 @@ def _parser() -> argparse.ArgumentParser:
     add_model_and_source(add)
     add("--out", required=True, metavar="FILE.csv|FILE.parquet|DIR")
     add("--precision", help="fp32, bf16 or fp16 (default: the fastest that gives the same labels)")
+    add_overwrite(add)
 
     add = command("eval", _eval, "Score a model on labelled images.")
     add_model_and_source(add)
@@ -243,9 +278,11 @@ def _parser() -> argparse.ArgumentParser:
     add = command("report", _report, "Rebuild a run's report.html and print its table, or compare several runs.")
     add("runs", nargs="+", metavar="RUN", help="a run folder; it may be unfinished")
     add("--out", metavar="FILE.html", help="also write a page that compares the runs")
+    add_overwrite(add)
 
     add = command("export", _export, "Write a model as one file that needs no sst-ray.")
     add("model", metavar="MODEL", help="a run folder, or the model/ folder in one")
     add("--format", required=True, choices=["onnx", "timm"])
     add("--out", required=True, metavar="FILE", help="a .onnx or .safetensors file")
+    add_overwrite(add)
     return parser

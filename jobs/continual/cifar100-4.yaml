@@ -6,4 +6,4 @@ transfer:
 out: s3://YOUR-BUCKET/runs/cifar100-4
 
 preset: paper
-strength: 3
+strength: {pfr: 3}  # the other methods keep their defaults

@@ -4,9 +4,9 @@ probe_test: s3://YOUR-BUCKET/tiny-imagenet-200?split=val
 split_classes: 4
 transfer:
   Cars: {train: s3://YOUR-BUCKET/cars/train, test: s3://YOUR-BUCKET/cars/test}
-  Aircraft: {train: "torchvision://FGVCAircraft?download=true", test: "torchvision://FGVCAircraft?download=true"}
+  Aircraft: {train: "torchvision://FGVCAircraft?split=trainval&download=true", test: "torchvision://FGVCAircraft?download=true"}
 out: s3://YOUR-BUCKET/runs/tiny-imagenet
 
 preset: paper
-strength: 3
+strength: {pfr: 3}  # the other methods keep their defaults
 probe_lr: 0.05

@@ -9,6 +9,7 @@ from PIL import Image
 
 from sst_ray import storage
 from sst_ray.api.runs import train
+from sst_ray.recipes.run_folder import claimed
 
 _LABELS_PER_DIGIT = 5
 _TEST_IMAGES = 500
@@ -17,7 +18,8 @@ _TEST_IMAGES = 500
 def demo(out: str | os.PathLike[str] = "runs/demo", started: float | None = None) -> dict[str, Any]:
     """Trains a small network from scratch on 50 labelled digits and 1,247 unlabelled ones."""
     data = f"{storage.absolute(out)}/digits"
-    _write_digits(data)
+    with claimed(storage.absolute(out), "train", []):
+        _write_digits(data)
     sources: dict[str, Any] = {name: f"{data}/{name}" for name in ("labeled", "unlabeled", "test")}
     return train(**sources, out=out, init="scratch", model="test_resnet", time="150s", started=started)
 

@@ -1,16 +1,18 @@
 """`predict` and `evaluate`: a stored model over a source of any size."""
 
 import os
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from sst_ray import storage
-from sst_ray.api.applying import Applied, apply_model, as_dicts, noted
+from sst_ray.api.applying import apply_model, as_dicts, noted
+from sst_ray.api.own_files import REMEDY, check_replaceable, write_own
+from sst_ray.data.class_names import unify_classes
 from sst_ray.data.files import find_files
 from sst_ray.data.options import ReadOptions, as_in_training
 from sst_ray.data.pixels.pairs import list_pairs, list_photos
@@ -22,13 +24,15 @@ from sst_ray.models.description import Description
 from sst_ray.models.store import find_model, load_description
 from sst_ray.recipes.inputs import refuse_unknown_classes, with_labels
 from sst_ray.reporting.tables import csv_bytes
-from sst_ray.stages.maps import file_name, is_prediction
+from sst_ray.stages.maps import file_name, is_unchanged_prediction
 from sst_ray.stages.predictor import Outputs
 from sst_ray.tasks.metrics import classification_metrics
 from sst_ray.tasks.pixelwise import Tallied, task_of
 from sst_ray.tasks.targets import class_numbers, matrix
+from sst_ray.threads import map_ahead
 
 _TABLES = (".csv", ".parquet")
+_READERS = 16
 Path = str | os.PathLike[str]
 
 
@@ -41,31 +45,39 @@ def predict(
     read: ReadOptions | None = None,
     tile: bool = False,
     precision: Precision | None = None,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
     """Writes `key`, `label` and `score` for each image to a .csv or .parquet file, or to one in the folder `out`.
 
     An unreadable image gets a row with no label. A pixel task writes one PNG for each image to the folder `out`.
+    Without `overwrite`, only predictions that nobody has changed since they were written are replaced.
     Ray is used only with `workers` or `address`.
     """
     check_precision(precision or "auto")
     folder, url, target = find_model(model), storage.absolute(source), storage.absolute(out)
-    description = _with_a_head(folder)
+    description = _with_a_head(folder, tile)
     apply = partial(apply_model, folder, workers=workers, address=address, int8=True, precision=precision)
     options = as_in_training(description.decoding, read)
     with storage.writing(target):
         if description.task == "classify":
             target = _table_file(target)
+            _refuse_to_replace_input({url}, [target])
+            check_replaceable(target, overwrite)
             listing = noted(list_source(url, None, options))
-            table, skipped = _write_table(apply, listing.rows, url, target)
+            _refuse_to_replace_input(_files_of(listing.rows), [target])
+            table, skipped = apply(listing.rows, Outputs(), ["label", "score"])
+            write_own(target, _table_bytes(table, target), overwrite)
         else:
             listing = noted(list_photos(url, None, options, None))
-            _check_map_folder(listing.rows, url, target)
+            _check_map_folder(listing.rows, url, target, overwrite)
             table, skipped = apply(listing.rows, Outputs(top=0, maps=target, tile=tile), [])
     return {"out": target, "images": len(table) - len(skipped), "skipped": as_dicts(listing.skipped + skipped)}
 
 
-def _with_a_head(folder: str) -> Description:
+def _with_a_head(folder: str, tile: bool) -> Description:
     description = load_description(folder)
+    if tile and description.task == "classify":
+        raise InputError(f"--tile is for pixel tasks, and {folder} is a classifier. Leave it out.")
     if description.task == "classify" and not description.classes:
         raise InputError(
             f"{folder} is a backbone with no classes. Give it some with `sst-ray train --init`, or score it with "
@@ -82,29 +94,38 @@ def _table_file(target: str) -> str:
     return f"{target}/predictions.csv"
 
 
-def _write_table(apply: Callable[..., Applied], rows: pa.Table, source: str, target: str) -> Applied:
-    if target in pc.unique(rows["file"]).cast(pa.string()).to_pylist() or target == source:
-        raise InputError(f"--out {target} is part of the source, and would be replaced. Name another file.")
-    table, skipped = apply(rows, Outputs(), ["label", "score"])
+def _table_bytes(table: pa.Table, target: str) -> bytes:
     if target.lower().endswith(".parquet"):
-        storage.write_table(target, table)
-    else:
-        scores = pc.round(table["score"].cast(pa.float64()), 6)
-        lines = zip(table["key"].to_pylist(), table["label"].to_pylist(), scores.to_pylist(), strict=True)
-        storage.write_bytes(target, csv_bytes([table.column_names, *lines]))
-    return table, skipped
+        pq.write_table(table, parquet := pa.BufferOutputStream())
+        return bytes(parquet.getvalue())
+    scores = pc.round(table["score"].cast(pa.float64()), 6)
+    lines = zip(table["key"].to_pylist(), table["label"].to_pylist(), scores.to_pylist(), strict=True)
+    return csv_bytes([table.column_names, *lines])
 
 
-def _check_map_folder(rows: pa.Table, source: str, target: str) -> None:
-    if target.lower().endswith(_TABLES):
-        raise InputError(f"--out {target} is a table, but this model gives one PNG for each image. Name a folder.")
+def _files_of(rows: pa.Table) -> set[str]:
+    return set(pc.unique(rows["file"]).cast(pa.string()).to_pylist())
+
+
+def _refuse_to_replace_input(inputs: set[str], targets: list[str]) -> None:
+    """Not even --overwrite allows that."""
+    if shared := inputs.intersection(targets):
+        raise InputError(f"{min(shared)} is part of the source, and would be replaced. Give another --out.")
+
+
+def _check_map_folder(rows: pa.Table, source: str, target: str, overwrite: bool) -> None:
+    if target.lower().endswith(_TABLES) or os.path.isfile(target):
+        raise InputError(f"--out {target} names a file, but this model gives one PNG for each image. Name a folder.")
     names: dict[str, str] = {}
     for key in rows["key"].to_pylist():
         if (other := names.setdefault(file_name(key), key)) != key:
             raise InputError(f"{other} and {key} in {source} would both be written as {file_name(key)}. Rename one.")
-    for file in find_files(target) if storage.exists(target) else []:
-        if file.name in names and not is_prediction(file.url):  # it may be a true mask, or an image of the source
-            raise InputError(f"--out {target} already holds {file.name}, which would be replaced. Name a new folder.")
+    present = [file.url for file in (find_files(target) if storage.exists(target) else []) if file.name in names]
+    _refuse_to_replace_input(_files_of(rows), present)
+    if not overwrite:
+        for url, is_own in zip(present, map_ahead(is_unchanged_prediction, present, _READERS), strict=True):
+            if not is_own:
+                raise InputError(f"{url} is not a prediction as sst-ray wrote it, and would be replaced. {REMEDY}")
 
 
 def evaluate(
@@ -121,12 +142,14 @@ def evaluate(
     With `probe_train`, those of a linear probe on its backbone, and `model` may also be a timm name.
     """
     url, place = storage.absolute(source), (workers, address)
+    if probe_train and tile:
+        raise InputError("--tile is for pixel tasks, and has no effect on a probe. Leave it out.")
     if probe_train:
         from sst_ray.api.probe import probe_backbone
 
         return probe_backbone(os.fspath(model), storage.absolute(probe_train), url, read, *place)
     folder = find_model(model)
-    description = _with_a_head(folder)
+    description = _with_a_head(folder, tile)
     options, classes = as_in_training(description.decoding, read), description.classes
     if description.encoding:
         listing = noted(list_pairs(url, description.task, None, options, "test"))
@@ -136,6 +159,7 @@ def evaluate(
     else:
         listing = noted(list_source(url, None, options, "test"))
         rows = with_labels(listing.rows, url, "The source", listing.skipped)
+        rows = unify_classes(rows, options, url, classes)
         refuse_unknown_classes(rows, classes, "The source")
         table, skipped = apply_model(folder, rows, Outputs(), ["label", "score"], *place)
         usable = np.asarray(table["label"].is_valid())

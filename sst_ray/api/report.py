@@ -1,17 +1,20 @@
 """`report`: the page and the table of one run, or of several side by side."""
 
 import os
+import tempfile
 
 from sst_ray import storage
+from sst_ray.api.own_files import check_replaceable, write_own
 from sst_ray.errors import InputError
 from sst_ray.reporting import standings
 from sst_ray.reporting.page import PAGE, write_comparison, write_report
 from sst_ray.reporting.stored_run import StoredRun
+from sst_ray.reporting.stream_use import unused_stream_lines
 
 _IMAGE_SECONDS = 20
 
 
-def report(*runs: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> str:
+def report(*runs: str | os.PathLike[str], out: str | os.PathLike[str] | None = None, overwrite: bool = False) -> str:
     """Rebuilds each run's page, and returns their table as text. `out` is a further page that compares them."""
     if not runs:
         raise InputError("There is no run to report on. Give the --out folder of one or more.")
@@ -20,11 +23,15 @@ def report(*runs: str | os.PathLike[str], out: str | os.PathLike[str] | None = N
     stored = [StoredRun.at(url) for url in dict.fromkeys(map(storage.absolute, runs))]
     pages = [f"{run.url}/{PAGE}" for run in stored]
     try:
+        if out:
+            pages.append(storage.absolute(out))
+            check_replaceable(pages[-1], overwrite)
         for run in stored:
             write_report(run.url, _IMAGE_SECONDS)
         if out:
-            pages.append(storage.absolute(out))
-            write_comparison(stored, pages[-1])
+            with tempfile.TemporaryDirectory() as scratch:
+                write_comparison(stored, f"{scratch}/{PAGE}")
+                write_own(pages[-1], storage.read_bytes(f"{scratch}/{PAGE}"), overwrite)
     except OSError as error:
         raise InputError(f"The report cannot be made: {error}. Check the path and your access to it.") from error
     lines = _one_run(stored[0]) if len(stored) == 1 else standings.of_runs(stored).lines()
@@ -34,4 +41,4 @@ def report(*runs: str | os.PathLike[str], out: str | os.PathLike[str] | None = N
 def _one_run(run: StoredRun) -> list[str]:
     (headline, details), warning = standings.verdict(run.summary), standings.unfinished(run.summary)
     table = standings.of_summary(run.summary).lines()
-    return [*table, headline, *details, *([warning] if warning else [])]
+    return [*table, headline, *details, *unused_stream_lines(run.summary), *([warning] if warning else [])]

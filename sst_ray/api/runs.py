@@ -2,12 +2,11 @@
 
 import os
 import time
-from collections.abc import Iterable
 from typing import Any
 
-from sst_ray import storage
 from sst_ray.config.resolve import SETTINGS_OF, Assignments, gather
-from sst_ray.errors import InputError
+from sst_ray.config.run import refuse_dropped
+from sst_ray.recipes.run_folder import claimed
 
 Path = str | os.PathLike[str]
 
@@ -42,24 +41,12 @@ def continual(
 def _run(command: str, given: dict[str, Any], dry_run: bool, started: float) -> dict[str, Any]:
     # The recipes are imported late, so that a slip in the settings is reported before torch has loaded.
     settings = SETTINGS_OF[command](given)
+    refuse_dropped([settings])
     if dry_run:
         from sst_ray.recipes.estimates import estimate
 
         return estimate(settings)
-    check_out(settings.out, command, settings.sources)
-    from sst_ray.recipes.session import carry_out
+    with claimed(settings.out, command, settings.sources):
+        from sst_ray.recipes.session import carry_out
 
-    return carry_out(settings, started)
-
-
-def check_out(out: str, command: str, sources: Iterable[str]) -> None:
-    for source in sources:
-        storage.refuse_inside(out, source)
-    with storage.writing(out):
-        names = storage.names_in(out)
-        present = {"model", "summary.json", "config.yaml", "report.html"}.intersection(names)
-        if present and not {"run.json", "streams", "index", "trials"}.intersection(names):
-            raise InputError(f"--out {out} is not a run, and its {min(present)} would be replaced. Name a new folder.")
-        earlier = (storage.read_json(f"{out}/summary.json") or {}).get("command", command)
-    if earlier != command:
-        raise InputError(f"--out {out} holds a `{earlier}` run, whose model would be replaced. Name a new folder.")
+        return carry_out(settings, started)

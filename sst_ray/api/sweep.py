@@ -4,9 +4,11 @@ import os
 import time
 from typing import Any
 
-from sst_ray.api.runs import Path, check_out
+from sst_ray.api.runs import Path
 from sst_ray.config.resolve import Assignments, gather
+from sst_ray.config.run import refuse_dropped
 from sst_ray.config.sweep import sweep_settings
+from sst_ray.recipes.run_folder import claimed
 
 
 def sweep(
@@ -22,11 +24,12 @@ def sweep(
     started = started or time.time()
     settings = sweep_settings(os.fspath(sweep), gather(flags, config, set))
     corners = [settings.settings_at(point) for point in settings.corners()]
+    refuse_dropped(corners)
     if dry_run:
         from sst_ray.sweeps.estimates import estimate_sweep
 
         return estimate_sweep(settings)
-    check_out(settings.out, "sweep", {source for corner in corners for source in corner.sources})
-    from sst_ray.sweeps.session import carry_out_sweep
+    with claimed(settings.out, "sweep", {source for corner in corners for source in corner.sources}):
+        from sst_ray.sweeps.session import carry_out_sweep
 
-    return carry_out_sweep(settings, corners, started)
+        return carry_out_sweep(settings, corners, started)

@@ -75,6 +75,11 @@ PIXEL_PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     },
 }
 
+
+def train_preset(task: str, preset: str) -> dict[str, Any]:
+    return PRESETS.get(preset, {}) | PIXEL_PRESETS.get((task, preset), {})
+
+
 _SIMCLR_VIEWS = {"least_area": 0.08, "colour": 0.4, "hue": 0.1, "colour_chance": 0.8, "grey": 0.2}
 
 CONTINUAL_PRESETS: dict[str, dict[str, Any]] = {

@@ -3,7 +3,9 @@
 import difflib
 import os
 import re
+import reprlib
 from collections.abc import Callable, Iterable, Mapping
+from functools import reduce
 from typing import Any, TypeVar
 
 import pydantic
@@ -11,15 +13,19 @@ import yaml
 
 from sst_ray import storage
 from sst_ray.config.continual import ContinualSettings
-from sst_ray.config.presets import CONTINUAL_PRESETS, PIXEL_PRESETS, PRESETS
+from sst_ray.config.presets import CONTINUAL_PRESETS, train_preset
 from sst_ray.config.run import RunSettings
 from sst_ray.config.schedule import Strict
+from sst_ray.config.strict_yaml import load_yaml
 from sst_ray.config.train import ROUND_KEYS, TrainSettings
 from sst_ray.data.options import ReadOptions
 from sst_ray.errors import InputError
+from sst_ray.stores.addresses import without_secrets
 
 S = TypeVar("S", bound=Strict)
 Assignments = Iterable[str] | Mapping[str, Any]
+_SHORT = reprlib.Repr()
+_SHORT.maxstring, _SHORT.maxlevel = 200, 2
 
 
 def gather(flags: Mapping[str, Any], config: str | os.PathLike[str] | None, assignments: Assignments) -> dict[str, Any]:
@@ -29,9 +35,12 @@ def gather(flags: Mapping[str, Any], config: str | os.PathLike[str] | None, assi
 
 
 def assign(given: dict[str, Any], assignments: Assignments) -> dict[str, Any]:
-    pairs = assignments.items() if isinstance(assignments, Mapping) else map(_parse_assignment, assignments)
+    pairs = list(assignments.items() if isinstance(assignments, Mapping) else map(_parse_assignment, assignments))
     for path, value in pairs:
         given = _assign(given, path.split("."), value, path)
+    for path, value in pairs:
+        if not _holds(given, path.split("."), value):
+            raise InputError(f"--set {path} is undone by a later --set. Give it once, and several values as [a, b].")
     return given
 
 
@@ -40,8 +49,7 @@ def train_settings(given: dict[str, Any]) -> TrainSettings:
     preset = str(given.get("preset", "soft" if explicit else "auto"))
     if preset == "auto" and explicit:
         raise InputError(f"The auto preset plans its own rounds, so `{explicit[0]}` has no effect. Use --preset soft.")
-    usual = merge(PRESETS.get(preset, {}), PIXEL_PRESETS.get((str(given.get("task")), preset), {}))
-    values = merge({**usual, "preset": preset}, given)
+    values = merge({**train_preset(str(given.get("task")), preset), "preset": preset}, given)
     if isinstance(values.get("rounds"), list):
         values["rounds"] = [inherit_schedules(entry, values) for entry in values["rounds"]]
     return validated(TrainSettings, values)
@@ -68,14 +76,17 @@ class _ReadOnly(Strict):
 
 def validated(kind: type[S], values: dict[str, Any]) -> S:
     try:
-        return kind.model_validate(values)
+        return kind.model_validate(without_secrets(values))
     except pydantic.ValidationError as error:
         raise InputError(" ".join(_explain(problem, kind) for problem in error.errors()[:3])) from error
 
 
 def as_yaml(settings: RunSettings) -> bytes:
     """A file that --config accepts."""
-    return yaml_bytes(settings.model_dump(mode="json", exclude={*settings.unused, "estimate"}))
+    content = settings.model_dump(mode="json", exclude={"estimate"})
+    for *parents, key in (path.split(".") for path in settings.unused):
+        reduce(lambda tree, step: tree.get(step, {}), parents, content).pop(key, None)
+    return yaml_bytes(content)
 
 
 def yaml_bytes(content: dict[str, Any]) -> bytes:
@@ -84,9 +95,11 @@ def yaml_bytes(content: dict[str, Any]) -> bytes:
 
 def read_settings(location: str | os.PathLike[str]) -> dict[str, Any]:
     try:
-        content = yaml.safe_load(storage.read_bytes(storage.absolute(location))) or {}
+        content = load_yaml(storage.read_bytes(storage.absolute(location))) or {}
     except (OSError, yaml.YAMLError) as error:
-        raise InputError(f"{location} cannot be read as YAML: {' '.join(str(error).split())}") from error
+        raise InputError(
+            f"{location} cannot be read as YAML: {_in_one_line(error)}. Correct it or name another file."
+        ) from error
     if not isinstance(content, dict):
         raise InputError(f"{location} must hold lines of the form `key: value`.")
     return content
@@ -108,9 +121,30 @@ def _parse_assignment(text: str) -> tuple[str, Any]:
     if not equals:
         raise InputError(f"--set {text} has no value. Write --set key.path=value.")
     try:
-        return path.strip(), yaml.safe_load(value)
+        return path.strip(), load_yaml(value)
     except yaml.YAMLError as error:
-        raise InputError(f"The value in --set {text} is not valid YAML. Check its brackets and quotes.") from error
+        raise InputError(
+            f"The value of --set {path} is not valid YAML: {_in_one_line(error)}. Check its brackets and quotes."
+        ) from error
+
+
+def _in_one_line(error: Exception) -> str:
+    return " ".join(str(error).split())
+
+
+def _holds(tree: Any, steps: list[str], value: Any) -> bool:
+    """Whether all of the value is at that path. There may be more beside it."""
+    if steps:
+        branches = _branches(tree) or {}
+        return steps[0] in branches and _holds(branches[steps[0]], steps[1:], value)
+    if (parts := _branches(value)) is not None:
+        return _branches(tree) is not None and all(_holds(tree, [step], part) for step, part in parts.items())
+    return bool(tree is value or tree == value)
+
+
+def _branches(tree: Any) -> dict[str, Any] | None:
+    pairs = tree.items() if isinstance(tree, dict) else enumerate(tree) if isinstance(tree, list) else None
+    return None if pairs is None else {str(step): branch for step, branch in pairs}
 
 
 def _assign(tree: Any, steps: list[str], value: Any, path: str) -> Any:
@@ -137,4 +171,4 @@ def _explain(problem: Mapping[str, Any], kind: type[Strict]) -> str:
     if problem["type"] == "missing":
         return f"--{path} is required."
     message = problem["msg"].removeprefix("Value error, ")
-    return f"Setting `{path}` = {problem['input']!r}: {message}." if path else f"{message}."
+    return f"Setting `{path}` = {_SHORT.repr(problem['input'])}: {message}." if path else f"{message}."

@@ -1,7 +1,8 @@
 """The settings that `train` and `continual` have in common."""
 
 import re
-from typing import Annotated, ClassVar, Literal, Self
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -16,6 +17,7 @@ from pydantic import (
 from sst_ray import storage
 from sst_ray.config.schedule import Strict
 from sst_ray.data.options import ReadOptions
+from sst_ray.errors import InputError
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -117,6 +119,34 @@ class RunSettings(Budgeted):
         raise NotImplementedError
 
     @property
-    def unused(self) -> set[str]:
-        """Keys that have no effect with the other settings."""
-        return set()
+    def preset_values(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    @property
+    def unused(self) -> dict[str, str]:
+        """Key paths that have no effect with the other settings, each with the reason."""
+        raise NotImplementedError
+
+    def changed(self) -> list[str]:
+        """The key paths that differ from the preset. A run's config.yaml names the others too."""
+        usual = flattened(self.model_construct().model_dump(warnings=False)) | flattened(self.preset_values)
+        return [path for path, value in flattened(self.model_dump()).items() if value != usual.get(path)]
+
+
+def flattened(tree: dict[str, Any]) -> dict[str, Any]:
+    """Nested settings by their key paths."""
+    paths = {}
+    for key, value in tree.items():
+        paths |= (
+            {f"{key}.{path}": v for path, v in flattened(value).items()} if isinstance(value, dict) else {key: value}
+        )
+    return paths
+
+
+def refuse_dropped(runs: Sequence[RunSettings]) -> None:
+    """A setting must have an effect on a run, or on one of the trials of a sweep."""
+    unused = [settings.unused for settings in runs]
+    for path in dict.fromkeys(path for settings in runs for path in settings.changed()):
+        reasons = [each.get(path) or each.get(path.partition(".")[0]) for each in unused]
+        if all(reasons):
+            raise InputError(f"Setting `{path}` has no effect, as {reasons[0]}. Leave it out.")

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from sst_ray.config.resolve import SETTINGS_OF, assign, merge, read_settings, validated
-from sst_ray.config.run import Budgeted, RunSettings, Seed
+from sst_ray.config.run import Budgeted, RunSettings, Seed, flattened
 from sst_ray.config.schedule import Strict
 from sst_ray.errors import InputError
 
@@ -68,11 +68,30 @@ class SweepSettings(Budgeted):
     def _is_possible(self) -> Self:
         if fixed := sorted(_THE_SWEEPS & self.space.keys()):
             raise ValueError(f"`{fixed[0]}` belongs to the whole sweep, and cannot be in `space`")
+        if self.seeds and "seed" in self.space:
+            raise ValueError("`seeds` has no effect, as `space` has `seed`; give one of them")
+        if self.seeds and self.seed not in (0, *self.seeds) and not self._draws:
+            raise ValueError("`seed` has no effect, as the trials use `seeds`; change those instead")
+        if self.samples != type(self).model_fields["samples"].default and not self._draws:
+            raise ValueError("`samples` has no effect on a grid with no range; set `search: random` or leave it out")
         if self.trial_count > MOST_TRIALS:
             raise ValueError(
                 f"the space has {self.trial_count:,} trials, and the most is {MOST_TRIALS:,}; set `search: random`"
             )
         return self
+
+    @property
+    def _draws(self) -> bool:
+        return self.search != "grid" or any(dimension.ends for dimension in self.space.values())
+
+    @property
+    def searched(self) -> set[str]:
+        """The key paths that every trial takes from `space`."""
+        paths: set[str] = set()
+        for key, dimension in self.space.items():
+            changes = dimension.cases.values() if dimension.cases else ({key: value} for value in dimension.choices)
+            paths |= set.intersection(*(set(flattened(change)) for change in changes))
+        return paths
 
     @property
     def all_seeds(self) -> list[int]:
@@ -82,7 +101,7 @@ class SweepSettings(Budgeted):
     def trial_count(self) -> int:
         """A grid tries every combination of the lists, each with `samples` draws from the ranges if there are any."""
         lists = [len(dimension.choices) for dimension in self.space.values() if not dimension.ends]
-        draws = self.samples if self.search != "grid" or len(lists) < len(self.space) else 1
+        draws = self.samples if self._draws else 1
         return len(self.all_seeds) * draws * (math.prod(lists) if self.search == "grid" else 1)
 
     def corners(self) -> Iterator[Point]:
@@ -110,11 +129,18 @@ class SweepSettings(Budgeted):
 def sweep_settings(file: str, changes: dict[str, Any]) -> SweepSettings:
     """`changes` come from flags. Those that are not the sweep's own keys are for its trials."""
     own = {key: value for key, value in changes.items() if key in SweepSettings.model_fields}
-    given = merge(
-        merge(read_settings(file), {"settings": {key: changes[key] for key in changes.keys() - own.keys()}}), own
-    )
+    written, of_trials = read_settings(file), {key: changes[key] for key in changes.keys() - own.keys()}
+    given = merge(merge(written, {"settings": of_trials}), own)
     if isinstance(inner := given["settings"], dict):
         lifted = {key: inner.pop(key) for key in (_THE_SWEEPS | {"seed"}) & inner.keys()}
         lifted.pop("inline", None)
+        if twice := sorted(key for key in lifted.keys() - own.keys() if lifted[key] != written.get(key, lifted[key])):
+            raise InputError(f"`{twice[0]}` is given twice, at the top of {file} and under `settings`. Keep one.")
         given = lifted | given
-    return validated(SweepSettings, given)
+    settings = validated(SweepSettings, given)
+    flagged = flattened(changes).keys() | flattened(own.get("settings") or {}).keys()
+    if fixed := sorted(settings.searched & flagged):
+        raise InputError(
+            f"Setting `{fixed[0]}` has no effect, as every trial takes it from `space` in {file}. Change it there."
+        )
+    return settings

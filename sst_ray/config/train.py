@@ -1,10 +1,11 @@
 """The settings of `train`."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, field_serializer, model_validator
 
-from sst_ray.config.run import Location, Locations, RunSettings, Size
+from sst_ray.config.presets import train_preset
+from sst_ray.config.run import Location, Locations, RunSettings, Size, flattened
 from sst_ray.config.schedule import Schedule, Strict
 
 ROUND_KEYS = {"baseline_model", "supervised", "pretrain", "rounds", "pseudo_labels", "crop"}
@@ -79,5 +80,38 @@ class TrainSettings(RunSettings):
         return self.preset == "auto"
 
     @property
-    def unused(self) -> set[str]:
-        return ROUND_KEYS if self.preset == "auto" else {"auto"}
+    def preset_values(self) -> dict[str, Any]:
+        return train_preset(self.task, self.preset)
+
+    @property
+    def unused(self) -> dict[str, str]:
+        unused = self._unused_by_auto() if self.preset == "auto" else self._unused_by_rounds()
+        if self.task != "classify":
+            of_classifiers = ["auto", "framing", "crop", "supervised.smoothing", "pretrain.smoothing"]
+            unused |= dict.fromkeys(of_classifiers, f"it is for classifiers, not for --task {self.task}")
+        return unused
+
+    def _unused_by_auto(self) -> dict[str, str]:
+        unused = dict.fromkeys(ROUND_KEYS, "the auto preset plans its own rounds")
+        is_teacher = self.model == self.auto.teacher or "dinov2" in str(self.model) or self.init != "pretrained"
+        if self.init == "scratch":
+            unused["auto"] = "with --init scratch there is no teacher, and --model names the one network"
+        elif self.model and not is_teacher and self.auto.student != self.model:
+            unused["auto.student"] = f"--model {self.model} is the student"
+        return unused
+
+    def _unused_by_rounds(self) -> dict[str, str]:
+        unused = {"auto": f"it belongs to --preset auto, and this run's is {self.preset}"}
+        if self.preset == "fixmatch":
+            unused["pseudo_labels"] = "FixMatch makes its own hard labels as it trains"
+        if self.baseline_model and self.rounds and all(entry.model not in (None, self.model) for entry in self.rounds):
+            unused["model"] = "`baseline_model` and each of `rounds` name their own"
+        for name in ("supervised", "pretrain"):
+            schedule, steps = getattr(self, name), self.preset_values.get(name, {}).get("steps")
+            if steps and schedule.steps == steps and not schedule.drop_every and not self.rounds:
+                unused[f"{name}.epochs"] = f"the preset gives `{name}.steps`, which holds until you set it to null"
+        own = [flattened(entry.pretrain.model_dump()) for entry in self.rounds]
+        for path, value in flattened(self.pretrain.model_dump()).items():
+            if own and all(schedule[path] != value for schedule in own):
+                unused[f"pretrain.{path}"] = f"each of `rounds` has its own, such as `rounds.0.pretrain.{path}`"
+        return unused

@@ -24,12 +24,10 @@ def save_model(model: Network, folder: str) -> None:
     storage.write_json(f"{folder}/{DESCRIPTION}", model.description.model_dump())
 
 
-def copy_model(source: str, target: str, **changes: object) -> None:
-    description = load_description(source).model_copy(update=changes)
-    weights = storage.read_bytes(f"{source}/{WEIGHTS}")
-    storage.remove(f"{target}/{DESCRIPTION}")  # so that a kill cannot leave it beside another model's weights
-    storage.write_bytes(f"{target}/{WEIGHTS}", weights)
-    storage.write_json(f"{target}/{DESCRIPTION}", description.model_dump())
+def copy_model(source: str, target: str) -> None:
+    """To a new folder. `delivery.replace_model` takes the place of a model that is in use."""
+    for name in (WEIGHTS, DESCRIPTION):
+        storage.write_bytes(f"{target}/{name}", storage.read_bytes(model_file(source, name)))
 
 
 def find_model(location: str | os.PathLike[str]) -> str:

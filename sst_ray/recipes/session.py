@@ -31,6 +31,7 @@ from sst_ray.recipes.run import BaseRun
 from sst_ray.reporting.meter import Meter
 from sst_ray.reporting.page import write_report
 from sst_ray.reporting.progress import Display
+from sst_ray.reporting.stream_use import stream_use, unused_stream_lines
 from sst_ray.reporting.summary import Summary
 from sst_ray.reporting.words import duration
 from sst_ray.retries import briefly
@@ -101,6 +102,9 @@ def carry_out(settings: RunSettings, started: float, company: Company | None = N
             try:
                 recipe.carry_out(run, phases)
                 storage.write_bytes(f"{out}/config.yaml", as_yaml(settings))
+                images = sum(len(segment.rows) for segment in inputs.stream)
+                summary.content["stream"] = stream_use(images, summary.content["stages"])
+                summary.content["notes"] += unused_stream_lines(summary.content)
                 summary.write(status="done")
             except BaseException as error:
                 # A command that was refused at the door leaves a finished run as it was.

@@ -67,6 +67,7 @@ class Summary:
                 "name": name,
                 "key": key,
                 "images": record["images"],
+                "skipped": len(record.get("skipped", [])),
                 "seconds": seconds,
                 "device_seconds": round(seconds * record["workers"], 2),
                 "cost_usd": self.cost(seconds),
@@ -84,10 +85,6 @@ class Summary:
 
     def write(self, **changes: Any) -> dict[str, Any]:
         """`seconds` counts every command that has worked on this run, with the time between stages."""
-        if "final" in changes and not self._offered:  # the caller has written model/ itself
-            self._describes_another = False
-            for name, content in self._attached.items():
-                storage.write_bytes(f"{self.run}/{name}", content)
         self._describes_another |= "final" in changes and self._offered != self._delivered
         self.content.update(changes, skipped=len(self.skipped), waited_seconds=round(self.waited, 2))
         self.content.update(self.meter.account(time.time() - self.started, self._earlier))

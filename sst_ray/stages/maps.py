@@ -6,33 +6,43 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from sst_ray import storage
 from sst_ray.data.load import read_each
 from sst_ray.data.names import without_ending
-from sst_ray.data.ranges import read_range
 from sst_ray.data.rows import targets_of
 from sst_ray.tasks.painter import Painter
 
 _MAKER = "sst-ray predict"
+_DIGEST = "sst-ray pixels"
 
 
 def file_name(key: str) -> str:
     return f"{without_ending(key)}.png"
 
 
-def is_prediction(url: str) -> bool:
-    return _MAKER.encode() in read_range(url, 0, 2048)
+def is_unchanged_prediction(url: str) -> bool:
+    """An editor may keep a PNG's notes, so one of them is the digest of the pixels as they were written."""
+    content = storage.read_bytes(url)
+    try:
+        with Image.open(io.BytesIO(content), formats=["PNG"]) as picture:
+            return _DIGEST in picture.info and picture.info[_DIGEST] == _digest(picture)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        return False
+
+
+def _digest(picture: Image.Image) -> str:
+    return storage.digest_bytes(picture.tobytes())
 
 
 def write(painter: Painter, rows: pa.Table, folder: str, tile: bool, causes: dict[int, str]) -> None:
-    notes = PngInfo()
-    notes.add_text("Software", _MAKER)
     for at, photo in read_each(rows, partial(painter.read, tile=tile), causes):
-        painter.encoding.picture(painter.labels(photo)).save(
-            png := io.BytesIO(), "PNG", compress_level=3, pnginfo=notes
-        )
+        picture, notes = painter.encoding.picture(painter.labels(photo)), PngInfo()
+        notes.add_text("Software", _MAKER)
+        notes.add_text(_DIGEST, _digest(picture))
+        picture.save(png := io.BytesIO(), "PNG", compress_level=3, pnginfo=notes)
         storage.write_bytes(f"{folder}/{file_name(rows['key'][at].as_py())}", png.getvalue())
 
 

@@ -2,6 +2,7 @@ import os
 import shutil
 import tempfile
 
+import fsspec
 import pytest
 
 from benchmarks.scale.store import s3_server
@@ -23,7 +24,7 @@ def cluster(monkeypatch):
             cluster.shutdown()
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def weed():
     if not shutil.which("weed") and not os.environ.get("SST_RAY_REQUIRE_ALL"):
         pytest.skip("needs SeaweedFS's `weed` on the PATH")
@@ -33,3 +34,19 @@ def weed():
 def s3(tmp_path, weed):
     with s3_server(tmp_path / "weed") as served:
         yield served
+
+
+@pytest.fixture(scope="session")
+def shared_s3(tmp_path_factory, weed):
+    with s3_server(tmp_path_factory.mktemp("s3") / "weed") as (fs, _, _):
+        yield fs
+
+
+@pytest.fixture(params=["local", "s3"])
+def place(request, tmp_path, monkeypatch):
+    """A new folder, as a path or in a store that this process can reach."""
+    if request.param == "local":
+        return str(tmp_path / "place")
+    fs = request.getfixturevalue("shared_s3")
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"key": fs.key, "secret": fs.secret, "endpoint_url": fs.endpoint_url})
+    return f"s3://bucket/{tmp_path.name}"

@@ -72,8 +72,8 @@ def test_next_months_task_needs_none_of_the_old_images(tmp_path, method):
     sst_ray.continual(**job, task=months[:2])
     for month in months[:2]:
         shutil.rmtree(month)
-    with pytest.raises(sst_ray.InputError, match="repeat each as a --task"):
-        sst_ray.continual(**job, task=months[2:])
+    with pytest.raises(sst_ray.InputError, match="does not exist"):
+        sst_ray.continual(**job, task=[*months[:2], tmp_path / "absent"])
     summary = sst_ray.continual(**job, task=months)
     assert {name.partition("/")[0] for name in stages(summary, reused=False)} == {"task-3"}
     assert summary["final"]["metrics"]["accuracy"] is summary["final"]["metrics"]["forgetting"] is None
@@ -82,6 +82,39 @@ def test_next_months_task_needs_none_of_the_old_images(tmp_path, method):
     assert "conv1.weight" in load_file(sst_ray.export(job["out"], "timm", tmp_path / "backbone.safetensors"))
     with pytest.raises(sst_ray.InputError, match="backbone with no classes"):
         sst_ray.predict(job["out"], months[2], tmp_path / "labels.csv")
+
+
+def test_a_task_that_was_learned_cannot_be_left_out(tmp_path):
+    (january, february, march), job = by_months(tmp_path)
+    sst_ray.continual(**job, task=[january, february])
+    for tasks in ([february, march], [march], [january], [january, march], [february, january, march]):
+        with pytest.raises(sst_ray.InputError, match=r"has learned .*month-0, .*month-1\. .*repeat each as a --task"):
+            sst_ray.continual(**job, task=tasks)
+    with pytest.raises(sst_ray.InputError, match="repeat each as a --task"):
+        sst_ray.continual(**job | {"data": march, "split_classes": 2})
+
+    diverging = {"schedule": {"steps": 4, "batch": 8, "lr": 1e30, "optimizer": "sgd"}}
+    with pytest.raises(sst_ray.RunError):
+        sst_ray.continual(**job | diverging, task=[january, february, march])
+    assert stages(sst_ray.continual(**job, task=[january, february]), reused=False) == []  # March was never learned
+
+
+def test_tasks_cannot_silently_replace_what_was_learned_from_data(learned):
+    job = learned[0]
+    with pytest.raises(sst_ray.InputError, match="has learned from --data"):
+        sst_ray.continual(**job | {"data": None, "split_classes": None}, probe_train=job["data"], task=job["data"])
+
+
+@pytest.mark.parametrize("method", ["pfr", "cj"])
+def test_tasks_that_have_moved_are_not_learned_again(tmp_path, method):
+    months, job = by_months(tmp_path, method=method)
+    sst_ray.continual(**job, task=months[:1])
+    shutil.copytree(months[1], months[0] / "late")
+    sst_ray.continual(**job, task=months[:1])
+    moved = months[0].rename(tmp_path / "archive")
+    summary = sst_ray.continual(**job, task=[moved, months[2]])
+    assert {name.partition("/")[0] for name in stages(summary, reused=False)} == {"task-3"}
+    assert (summary["tasks"], summary["skipped"]) == ([str(moved), str(months[2])], 0)
 
 
 def test_joint_methods_say_that_they_need_the_old_images(tmp_path):

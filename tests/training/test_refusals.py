@@ -34,14 +34,20 @@ CASES = {
     "--config {root}/absent.yaml": "cannot be read",
     "--out {root}/stream/run": "inside the source",
     "--out {root}/project": "is not a run",
-    "--out {root}/project/model/notes.txt": "Name a place that you can write to",
+    "--out {root}/project/model/notes.txt": "is a file",
+    "--out {root}/project/model/notes.txt/run": "Name a place that you can write to",
+    "--test {root}/test --test {root}/labeled": "--test takes one value",
+    "--seed 0 --seed 1": "--seed takes one value",
+    "--set seed=1 --set seed=2": "--set seed is undone",
+    "--set auto.teacher=dinov2-base": "`auto.teacher` has no effect",
     "--out s3://me:hunter2@bucket/run": "holds a password",
 }
 
 
-def command(root):
+def command(root, flags=(), **more):
     toy_job(root)
-    return f"train --labeled {root}/labeled --unlabeled {root}/stream --out {root}/run".split()
+    usual = {"labeled": f"{root}/labeled", "unlabeled": f"{root}/stream", "out": f"{root}/run", **more}
+    return ["train", *(f"--{key}={value}" for key, value in usual.items() if f"--{key}" not in flags), *flags]
 
 
 @pytest.mark.parametrize(("flags", "message"), CASES.items())
@@ -54,8 +60,8 @@ def test_bad_input(tmp_path, capsys, monkeypatch, flags, message):
     (tmp_path / "project" / "model" / "notes.txt").touch()
     class_folders(tmp_path / "one-class", (3, 0, 0), 5)
     class_folders(tmp_path / "two-classes", (3, 3, 0), 6)
-    usual = ["--preset", "soft", "--init", "scratch", "--model", "test_resnet"]
-    assert main([*command(tmp_path), *usual, *flags.format(root=tmp_path).split()]) == 2
+    usual = {"preset": "soft", "init": "scratch", "model": "test_resnet"}
+    assert main(command(tmp_path, flags.format(root=tmp_path).split(), **usual)) == 2
     output = capsys.readouterr()
     assert message in output.err
     assert "hunter2" not in output.err

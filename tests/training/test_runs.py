@@ -9,9 +9,10 @@ import pytest
 import torch
 import yaml
 from PIL import Image
-from toys import class_folders, class_tars, stage_folder, stages, toy_job, weights
+from toys import class_folders, class_tars, continual_job, settings_file, stage_folder, stages, toy_job, weights
 
 import sst_ray
+from sst_ray.cli import main
 from sst_ray.stages.fit import Fit
 from sst_ray.stages.predictor import Predictor
 
@@ -170,6 +171,26 @@ def test_a_budget_cuts_long_schedules_short_and_they_still_anneal(tmp_path):
     assert done == 1
     assert rate < 0.2 * max(point[3] for point in record["curve"])
     assert stages(sst_ray.train(**job), reused=False) == []
+
+
+@pytest.mark.parametrize(
+    ("command", "changes", "used"),
+    [
+        ("train", {}, "all"),
+        ("train", {"rounds": [{"images": 20}]}, "20 of its 63"),
+        ("train", {"pretrain": {"steps": 2, "batch": 8}}, "16 of its 63"),
+        ("continual", {"schedule": {"steps": 1, "batch": 4}}, "8 of its 30"),
+    ],
+)
+def test_a_run_that_uses_part_of_the_stream_says_so(tmp_path, capsys, command, changes, used):
+    job = (toy_job if command == "train" else continual_job)(tmp_path, **changes)
+    (class_folders(tmp_path / "loose", (2, 2, 2), 9) / "broken.png").write_bytes(b"no picture")
+    job |= {"unlabeled": tmp_path / "loose"} if used == "all" else {}
+    assert main([command, "--config", str(settings_file(tmp_path / "job.yaml", job))]) == 0
+    stream = json.loads((job["out"] / "summary.json").read_text())["stream"]
+    for text in (capsys.readouterr().out, sst_ray.report(job["out"]), (job["out"] / "report.html").read_text()):
+        assert "part of the stream" not in text if used == "all" else f"at most {used} images" in text
+    assert used in ("all", "{used} of its {images}".format(**stream))
 
 
 def test_a_run_starts_from_an_earlier_one(tmp_path):

@@ -1,6 +1,7 @@
 """A continual run's tasks and probe sets, listed and checked before anything is started."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +12,12 @@ from sst_ray.config.continual import ContinualSettings
 from sst_ray.config.resolve import read_settings
 from sst_ray.data import shots
 from sst_ray.data.rows import counts
-from sst_ray.data.stream import Segment
+from sst_ray.data.stream import Segment, is_same_source
 from sst_ray.errors import InputError
+from sst_ray.models.delivery import run_file
 from sst_ray.recipes.inputs import Inputs, Sources, classes_of, refuse_unknown_classes, with_labels
 from sst_ray.recipes.run import BaseRun
+from sst_ray.reporting.summary import SUMMARY
 
 
 @dataclass
@@ -56,8 +59,8 @@ class Run(BaseRun):
 
 
 def read_inputs(settings: ContinualSettings, sources: Sources) -> ContinualInputs:
-    _refuse_to_start_over(settings)
     stream = [segment for source in settings.task for segment in sources.stream(source)]
+    _refuse_to_forget(settings, stream)
     if settings.data:
         stream = _split_by_class(settings, sources)
     if few := [segment for segment in stream if len(segment.rows) < 2]:
@@ -111,12 +114,23 @@ def _split_by_class(settings: ContinualSettings, sources: Sources) -> list[Segme
     ]
 
 
-def _refuse_to_start_over(settings: ContinualSettings) -> None:
-    """A user who names only the new task means to go on, and would get a model that knows none of the old ones."""
-    if settings.task and (storage.read_json(f"{settings.out}/summary.json") or {}).get("final"):
-        learned = read_settings(f"{settings.out}/config.yaml")["task"]
-        if learned and not set(learned) & set(settings.task):
-            raise InputError(
-                f"{settings.out} has learned {', '.join(learned)}. To go on from there, repeat each as a --task before "
-                "the new one; their images need not exist any more. To start over, name a new --out."
-            )
+def _refuse_to_forget(settings: ContinualSettings, stream: list[Segment]) -> None:
+    """A user who leaves out an old task means to go on, and would get a model that knows nothing of that task."""
+    out, summary = settings.out, storage.read_json(run_file(settings.out, SUMMARY)) or {}
+    if not summary.get("final"):
+        return
+    learned = summary["tasks"] if "tasks" in summary else _tasks_in_format_1(out, summary)
+    if not learned and settings.task:
+        raise InputError(f"{out} has learned from --data. To go on from its model, give --init {out} and a new --out.")
+    named = [[segment for segment in stream if segment.source == source] for source in settings.task]
+    if len(named) < len(learned) or not all(
+        is_same_source(source, segments, out, settings.read) for source, segments in zip(learned, named, strict=False)
+    ):
+        raise InputError(
+            f"{out} has learned {', '.join(learned)}. To go on from there, repeat each as a --task, in that order and "
+            "before any new one; their images need not exist any more. To start over, name a new --out."
+        )
+
+
+def _tasks_in_format_1(out: str, summary: dict[str, Any]) -> list[str]:
+    return list(read_settings(f"{out}/config.yaml")["task"][: len(summary["models"]) - 1])

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from sst_ray.data.stream import Segment
 from sst_ray.recipes.continual.inputs import Run
 from sst_ray.recipes.continual.probing import rights
 from sst_ray.stages.stage import Record
@@ -16,6 +17,7 @@ class History:
     models: list[dict[str, Any]] = field(default_factory=list)  # the start, then one for each task
     probes: list[Record] = field(default_factory=list)
     references: list[float | None] = field(default_factory=list)  # each task's accuracy under joint training
+    _tasks: list[Segment] = field(default_factory=list)
 
     def add(self, name: str, model: str, scores: dict[str, Record]) -> None:
         run, probe = self.run, scores.get("probe", {})
@@ -27,6 +29,8 @@ class History:
         shortfalls = [
             best - row[task] for task, (best, row) in enumerate(zip(self.references, matrix, strict=False)) if known
         ]
+        if self.models:
+            self._tasks.append(next(segment for segment in run.phase.segments if segment not in self._tasks))
         self.probes += [probe] if probe else []
         self.models.append(
             {
@@ -60,4 +64,8 @@ class History:
             judged_on = "test" if run.inputs.test is not None else "val" if run.inputs.val is not None else "held-out"
             gain = paired_gain(rights(self.probes[0]), rights(probe))
             run.summary.attach("confusions.json", {"classes": run.inputs.classes, "pairs": probe["confusions"]})
-        run.summary.write(start=self.models[0], final=final, models=self.models, judged_on=judged_on, gain=gain)
+        learned = {segment.source for segment in self._tasks}
+        tasks = [source for source in run.settings.task if source in learned]
+        run.summary.write(
+            start=self.models[0], final=final, models=self.models, tasks=tasks, judged_on=judged_on, gain=gain
+        )
