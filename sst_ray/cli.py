@@ -69,18 +69,19 @@ def _run(name: str, **options: Any) -> None:
     print("\n".join(lines))
 
 
-def _smoke(**options: Any) -> None:
+def _smoke(set: list[str], **options: Any) -> None:
     from sst_ray.api.smoke import describe, smoke
+    from sst_ray.config.resolve import few_settings
 
-    print(describe(smoke(**options)))
+    print(describe(smoke(**few_settings(set, "backend"), **options)))
 
 
 def _predict(set: list[str], **options: Any) -> None:
     with _lasting_objects():
         from sst_ray.api.predict import predict
-        from sst_ray.config.resolve import read_options
+        from sst_ray.config.resolve import few_settings
 
-    result = predict(read=read_options(set), **options)
+    result = predict(**few_settings(set, "read", "backend"), **options)
     _list_skipped(result["skipped"])
     print(f"{result['images']:,} predictions: {result['out']}")
 
@@ -88,11 +89,11 @@ def _predict(set: list[str], **options: Any) -> None:
 def _eval(set: list[str], as_json: bool, **options: Any) -> None:
     with _lasting_objects():
         from sst_ray.api.predict import evaluate
-        from sst_ray.config.resolve import read_options
+        from sst_ray.config.resolve import few_settings
         from sst_ray.reporting.words import figure
         from sst_ray.tasks.scales import SCALES
 
-    result = evaluate(read=read_options(set), **options)
+    result = evaluate(**few_settings(set, "read", "backend"), **options)
     _list_skipped(result["skipped"])
     scale = next(scale for key, scale in SCALES.items() if key in result)
     print(json.dumps(result) if as_json else f"{scale.title} {figure(result, scale)} on {result['images']:,} images")
@@ -100,17 +101,18 @@ def _eval(set: list[str], as_json: bool, **options: Any) -> None:
 
 def _check(source: str, set: list[str], as_json: bool, whole: bool) -> None:
     from sst_ray.api.check import check, describe
-    from sst_ray.config.resolve import read_options
+    from sst_ray.config.resolve import few_settings
 
-    result = check(source, **read_options(set).model_dump(exclude_unset=True), **({"seconds": None} if whole else {}))
+    read = few_settings(set, "read")["read"]
+    result = check(source, **read.model_dump(exclude_unset=True), **({"seconds": None} if whole else {}))
     print(json.dumps(result) if as_json else describe(result))
 
 
 def _pack(set: list[str], **options: Any) -> None:
     from sst_ray.api.pack import pack
-    from sst_ray.config.resolve import read_options
+    from sst_ray.config.resolve import few_settings
 
-    result = pack(read=read_options(set), **options)
+    result = pack(read=few_settings(set, "read", "backend")["read"], **options)  # on CPUs, any backend does the same
     _list_skipped(result["skipped"])
     print(f"{result['images']:,} images in {result['shards']:,} shards: {result['out']}")
 
@@ -220,6 +222,7 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("smoke", _smoke, "Prove a new cluster's storage, devices and collectives, in about two minutes.")
     add("--out", required=True, metavar="DIR", help="a path or URL that all nodes reach; it is left as it was")
+    add_set(add)
     add_cluster(add, "training workers (default: one per GPU, or else one per node)")
 
     add = command("train", partial(_run, "train"), "Train on labelled and unlabelled images. The same command resumes.")

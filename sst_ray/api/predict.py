@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from sst_ray import storage
 from sst_ray.api.applying import apply_model, as_dicts, noted
 from sst_ray.api.own_files import REMEDY, check_replaceable, write_own
+from sst_ray.config.run import Backend
 from sst_ray.data.class_names import unify_classes
 from sst_ray.data.files import find_files
 from sst_ray.data.options import ReadOptions, as_in_training
@@ -46,17 +47,19 @@ def predict(
     tile: bool = False,
     precision: Precision | None = None,
     overwrite: bool = False,
+    backend: Backend = "auto",
 ) -> dict[str, Any]:
     """Writes `key`, `label` and `score` for each image to a .csv or .parquet file, or to one in the folder `out`.
 
     An unreadable image gets a row with no label. A pixel task writes one PNG for each image to the folder `out`.
     Without `overwrite`, only predictions that nobody has changed since they were written are replaced.
-    Ray is used only with `workers` or `address`.
+    Ray is used with `workers` or `address`, and inside a Ray job.
     """
     check_precision(precision or "auto")
     folder, url, target = find_model(model), storage.absolute(source), storage.absolute(out)
     description = _with_a_head(folder, tile)
-    apply = partial(apply_model, folder, workers=workers, address=address, int8=True, precision=precision)
+    place: dict[str, Any] = {"workers": workers, "address": address, "backend": backend}
+    apply = partial(apply_model, folder, **place, int8=True, precision=precision)
     options = as_in_training(description.decoding, read)
     with storage.writing(target):
         if description.task == "classify":
@@ -136,32 +139,34 @@ def evaluate(
     read: ReadOptions | None = None,
     probe_train: Path | None = None,
     tile: bool = False,
+    backend: Backend = "auto",
 ) -> dict[str, Any]:
     """The model's metrics on a labelled source. Classes are matched by name.
 
     With `probe_train`, those of a linear probe on its backbone, and `model` may also be a timm name.
     """
-    url, place = storage.absolute(source), (workers, address)
+    url = storage.absolute(source)
     if probe_train and tile:
         raise InputError("--tile is for pixel tasks, and has no effect on a probe. Leave it out.")
     if probe_train:
         from sst_ray.api.probe import probe_backbone
 
-        return probe_backbone(os.fspath(model), storage.absolute(probe_train), url, read, *place)
+        return probe_backbone(os.fspath(model), storage.absolute(probe_train), url, read, workers, address)
     folder = find_model(model)
+    apply = partial(apply_model, folder, workers=workers, address=address, backend=backend)
     description = _with_a_head(folder, tile)
     options, classes = as_in_training(description.decoding, read), description.classes
     if description.encoding:
         listing = noted(list_pairs(url, description.task, None, options, "test"))
         usual_shape(listing.rows, description.encoding)
-        table, skipped = apply_model(folder, listing.rows, Outputs(top=0, tally=True, tile=tile), ["tally"], *place)
+        table, skipped = apply(listing.rows, Outputs(top=0, tally=True, tile=tile), ["tally"])
         figures = Tallied(task_of(description), matrix(table.drop_null(), "tally")).figures()
     else:
         listing = noted(list_source(url, None, options, "test"))
         rows = with_labels(listing.rows, url, "The source", listing.skipped)
         rows = unify_classes(rows, options, url, classes)
         refuse_unknown_classes(rows, classes, "The source")
-        table, skipped = apply_model(folder, rows, Outputs(), ["label", "score"], *place)
+        table, skipped = apply(rows, Outputs(), ["label", "score"])
         usable = np.asarray(table["label"].is_valid())
         table, truth = table.filter(usable), class_numbers(rows.filter(usable), classes)
         figures = classification_metrics(class_numbers(table, classes), table["score"].to_numpy(), truth)

@@ -14,7 +14,7 @@ import yaml
 from sst_ray import storage
 from sst_ray.config.continual import ContinualSettings
 from sst_ray.config.presets import CONTINUAL_PRESETS, train_preset
-from sst_ray.config.run import RunSettings
+from sst_ray.config.run import Backend, RunSettings
 from sst_ray.config.schedule import Strict
 from sst_ray.config.strict_yaml import load_yaml
 from sst_ray.config.train import ROUND_KEYS, TrainSettings
@@ -65,13 +65,18 @@ SETTINGS_OF: dict[str, Callable[[dict[str, Any]], RunSettings]] = {
 }
 
 
-def read_options(assignments: Iterable[str]) -> ReadOptions:
-    """The `read.*` settings of commands that take no others."""
-    return validated(_ReadOnly, assign({}, assignments)).read
-
-
-class _ReadOnly(Strict):
+class _OfOtherCommands(Strict):
     read: ReadOptions = ReadOptions()
+    backend: Backend = "auto"
+
+
+def few_settings(assignments: Iterable[str], *names: str) -> dict[str, Any]:
+    """For a command that is not a run. `names` are the settings that it takes, of `read` and `backend`."""
+    given = assign({}, assignments)
+    if others := [key for key in given if key not in names]:
+        raise InputError(f"Unknown setting `{others[0]}`. This command's --set takes only {' and '.join(names)}.")
+    settings = validated(_OfOtherCommands, given)
+    return {name: getattr(settings, name) for name in names}
 
 
 def validated(kind: type[S], values: dict[str, Any]) -> S:

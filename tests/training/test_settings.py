@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 import sst_ray
-from sst_ray.cli import _parser
+from sst_ray.cli import _parser, main
 from sst_ray.config.resolve import SETTINGS_OF, as_yaml, assign, gather, read_settings
 from sst_ray.config.run import refuse_dropped
 from sst_ray.config.sweep import sweep_settings
@@ -144,3 +144,10 @@ def test_a_sweep_takes_a_setting_that_some_trials_use_and_leaves_it_out_of_the_o
     trials = [sweep.settings_at(point) for point in sweep.corners()]
     refuse_dropped(trials)
     assert [resolved("continual", yaml.safe_load(as_yaml(trial))).strength for trial in trials] == [None, None, 1, 3]
+
+
+@pytest.mark.parametrize("command", ["predict a b --out c", "eval a b", "pack a --out b", "smoke --out a"])
+def test_commands_that_use_a_cluster_take_a_backend_and_no_setting_of_a_run(command, capsys):
+    for assignment, message in (("backend=nccl", "'auto' or 'gloo'"), ("seed=1", "Unknown setting `seed`")):
+        assert main([*command.split(), "--set", assignment]) == 2
+        assert message in capsys.readouterr().err
