@@ -30,7 +30,8 @@ def retried(request: Callable[[], _T], url: str) -> _T:
                 raise
             failure = error
     kind = StorageError if _share.get() == 1 else NoFirstAnswer
-    raise kind(f"the store of {url} does not answer ({str(failure) or type(failure).__name__})") from failure
+    cause = str(failure) or ("the request timed out" if isinstance(failure, TimeoutError) else type(failure).__name__)
+    raise kind(f"the store of {url} does not answer ({cause})") from failure
 
 
 def pauses(seconds: float) -> Iterator[float]:

@@ -23,6 +23,7 @@ _SHARE_OF_DISK = 0.25
 _KEPT_FREE_BYTES, _KEPT_FREE_SHARE = 1 << 30, 0.05  # whichever is less
 _CHECK_EVERY_BYTES = 1 << 20
 _IN_USE_SECONDS = 120
+_COPY_BYTES_A_SECOND = 20 << 20  # of a slow unpacking
 _TRIM_EVERY_BYTES = 256 << 20
 _written_since_trim = _TRIM_EVERY_BYTES
 
@@ -165,7 +166,7 @@ def _trim(folder: Path, written: int, spared: Path | None = None) -> None:
     copies = _copies(folder)
     held = sum(found.size for found in copies)
     allowed = _SHARE_OF_DISK * (held + shutil.disk_usage(folder).free)
-    _delete([found for found in copies if not found.is_in_use and found.path != spared], held - allowed)
+    _delete([found for found in copies if not found.is_worth_keeping and found.path != spared], held - allowed)
 
 
 class _Copy(NamedTuple):
@@ -176,6 +177,11 @@ class _Copy(NamedTuple):
     @property
     def is_in_use(self) -> bool:
         return time.time() - self.used < _IN_USE_SECONDS
+
+    @property
+    def is_worth_keeping(self) -> bool:
+        """Or an archive that took hours to unpack would be deleted between two slices."""
+        return time.time() - self.used < _IN_USE_SECONDS + self.size / _COPY_BYTES_A_SECOND
 
 
 def _copies(folder: Path) -> list[_Copy]:

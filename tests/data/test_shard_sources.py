@@ -1,10 +1,12 @@
 import gzip
 import io
 import json
+import os
 import shutil
 import subprocess
 import sys
 import tarfile
+import time
 import tracemalloc
 
 import numpy as np
@@ -185,6 +187,15 @@ def test_old_copies_make_room_for_new_ones(monkeypatch):
     monkeypatch.setattr(scratch, "_IN_USE_SECONDS", -1)
     scratch.copy("third", lambda: [b"3"])
     assert scratch.existing("third") and not scratch.existing("first")
+
+
+def test_a_copy_is_kept_for_about_as_long_as_it_takes_to_make(monkeypatch):
+    for name, value in {"_SHARE_OF_DISK": 0, "_TRIM_EVERY_BYTES": 0, "_COPY_BYTES_A_SECOND": 1}.items():
+        monkeypatch.setattr(scratch, name, value)
+    for name, size in (("large", 7200), ("small", 60)):
+        os.utime(scratch.copy(name, lambda size=size: [bytes(size)]), (time.time() - 3600,) * 2)
+    scratch.copy("new", lambda: [b"1"])
+    assert scratch.existing("large") and not scratch.existing("small")
 
 
 def test_limits_on_nesting_and_member_size(tmp_path):
