@@ -8,17 +8,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-_DRIFT = 6  # how far JPEG may move the level of a whole area
-_NOISE_SHARE = 1 / 8  # of the range from black to the brightest level: how far noise reaches from a level
-_RIPPLE_SHARE = 1 / 20  # of that range: how much an area may vary and still be one level
-_FEW_VALUES = 16
-_LARGEST_NUMBER = 47  # darker areas may be class numbers, and not levels that were chosen to be seen
+DRIFT = 6  # how far JPEG may move the level of a whole area
+_CALM_SHARE = 1 / 25  # of the brightest value: how much an area may vary and still be one level
+_NOISE_SHARE = 1 / 8  # of the brightest value: how far noise reaches from a level
+_OVERSHOOT = 0.2  # of the height of an edge
+_WHITE, _LIGHT_GREY = 255, 150
 
 
-def is_flat(values: np.ndarray, tolerance: int = 0) -> np.ndarray:
+def is_flat(values: np.ndarray) -> np.ndarray:
     """Marks the pixels whose 3 x 3 neighbourhood is of one value."""
-    low, high = _extremes(values)
-    return np.asarray(high <= low + tolerance)
+    low, high = _extremes(values, values)
+    return np.asarray(high == low)
 
 
 def nearest_levels(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -26,89 +26,100 @@ def nearest_levels(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
     nearest = levels[np.searchsorted((levels[1:] + levels[:-1]) / 2, values)]
     unsure = values < 0
     if len(levels) > 2:
-        (low, high), margin = _extremes(values), np.diff(levels).min() / 4
-        unsure |= (low < nearest - margin) & (high > nearest + margin) & (levels[0] < nearest) & (nearest < levels[-1])
+        (low, high), margin = _extremes(values, values), np.diff(levels).min() / 2
+        unsure |= (low < nearest - margin) & (high > nearest + margin)
     return np.where(unsure, -1, nearest)
 
 
 def histogram(values: np.ndarray) -> dict[int, int]:
-    found, counts = np.unique(values, return_counts=True)
+    if values.size and values.min() >= 0 and values.max() < 1 << 16:  # counting is several times faster than sorting
+        counts = np.bincount(values.ravel())
+        found, counts = np.flatnonzero(counts), counts[counts > 0]
+    else:
+        found, counts = np.unique(values, return_counts=True)
     return dict(zip(found.tolist(), counts.tolist(), strict=True))
 
 
 @dataclass
 class Areas:
-    """How many pixels have each value: in all, inside flat areas, and inside areas that ripple with noise."""
+    """How many pixels have each value, by what is around them."""
 
     pixels: Counter[int] = field(default_factory=Counter)
-    flat: Counter[int] = field(default_factory=Counter)
-    rippled: Counter[int] = field(default_factory=Counter)
+    flat: Counter[int] = field(default_factory=Counter)  # among pixels of the same value
+    calm: Counter[int] = field(default_factory=Counter)  # among pixels of nearly the same value
+    plain: Counter[int] = field(default_factory=Counter)  # beside just one other value, as in a sharp line
+    peaks: Counter[tuple[int, int]] = field(default_factory=Counter)  # the top or foot of an edge, with its height
 
     def add(self, values: np.ndarray, pixels: dict[int, int]) -> None:
-        (low, high), brightest = _extremes(values), max(pixels)
         self.pixels.update({value: count for value, count in pixels.items() if value >= 0})
+        low, high = _extremes(values, values)
         self.flat.update(histogram(values[(low == high) & (low >= 0)]))
-        if len(pixels) > _FEW_VALUES and 0 < brightest < 1 << 16:
-            self.rippled.update(histogram(values[(high <= low + int(brightest * _RIPPLE_SHARE)) & (low >= 0)]))
+        tolerance = max(1, int(max(pixels) * _CALM_SHARE))
+        self.calm.update(histogram(values[(high <= low + tolerance) & (low >= 0)]))
+        down, across = np.nonzero(low < high)
+        padded = np.pad(values, 1, "edge")
+        around = np.stack([padded[down + step // 3, across + step % 3] for step in range(9)])
+        is_plain = ((around == low[down, across]) | (around == high[down, across])).all(0)
+        self.plain.update(histogram(around[4, is_plain]))
+        low, high = _extremes(low, high)
+        is_peak = ((values == low) | (values == high)) & (high > low + 4 * tolerance) & (low >= 0)
+        peaks = histogram((values[is_peak].astype(np.int64) << 32) + (high - low)[is_peak])
+        self.peaks.update({divmod(peak, 1 << 32): count for peak, count in peaks.items()})
 
     def are_blurred(self) -> bool:
-        """Whether most values occur only along edges, other than as thin classes such as lines do."""
-        on_edges = [value for value in self.pixels if value not in self.flat]
-        if len(on_edges) < 3 or not self.flat or max(self.pixels) < _FEW_VALUES:
-            return False
-        if len(self.pixels) > 4 * _FEW_VALUES:
-            return 2 * len(on_edges) > len(self.pixels)
-        lie_between = min(self.flat) < min(on_edges) and max(on_edges) < max(self.flat)
-        is_noise = len(on_edges) > 3 * len(self.flat) and max(self.pixels) > 2 * _LARGEST_NUMBER
-        return 2 * len(on_edges) > len(self.pixels) and (lie_between or (is_noise and len(on_edges) > 8))
+        """Whether most values occur mainly where three or more meet, as those of areas and sharp lines do not."""
+        mixed = [value for value, count in self.pixels.items() if 4 * (self.flat[value] + self.plain[value]) < count]
+        return bool(self.flat) and len(mixed) > max(3, len(self.pixels) / 2)
 
-    def levels(self) -> list[int] | None:
-        """The grey levels before the blurring, or None if they cannot be told apart."""
-        brightest = max(self.pixels)
-        reach = max(brightest * _NOISE_SHARE, _DRIFT)
-        levels = _peaks(self.flat, [], _DRIFT, reach)
-        if brightest < _FEW_VALUES or self._has_class_numbers() or (np.diff(sorted(levels)) < 0.75 * reach).any():
+    def levels(self, count: int = 0) -> list[int] | None:
+        """The grey levels before the blurring, or None unless they explain the masks or are the known `count`."""
+        levels = self.levels_of_areas()
+        if not levels or self._has_class_numbers():
             return None
-        levels = _peaks(self.rippled, levels, reach, reach)
-        if not levels:
+        if levels == [0] and (_LIGHT_GREY if count == 2 else 0.9 * _WHITE) < max(self.pixels) <= _WHITE:
+            levels.append(_WHITE)  # thin lines have no inside
+        if len(levels) < 2 or np.diff(levels).min() < max(2 * DRIFT, levels[-1] * _NOISE_SHARE * 0.75):
             return None
-        if brightest > max(levels) + 2 * reach:  # thin lines have no inside
-            bright = {value: count for value, count in self.pixels.items() if value > brightest - reach}
-            levels.append(255 if brightest - reach < 255 <= brightest + reach else max(bright, key=bright.__getitem__))
-        if self._has_thin_level(levels, reach):
-            return None
-        return sorted(0 if level <= _DRIFT else 255 if abs(level - 255) <= _DRIFT else level for level in levels)
+        return levels if len(levels) == count or not self._has_thin_level(levels) else None
+
+    def levels_of_areas(self) -> list[int]:
+        """The commonest values inside areas. A rare one within the reach of another is its noise."""
+        reach = max(self.pixels) * _NOISE_SHARE
+        apart = max(DRIFT, max(self.pixels) * _CALM_SHARE)
+        levels: list[int] = []
+        for value, count in self.calm.most_common():
+            nearest = min(levels, key=lambda level: abs(level - value), default=None)
+            is_apart = nearest is None or abs(nearest - value) > (apart if 50 * count > self.calm[nearest] else reach)
+            band = range(value - DRIFT, value + DRIFT + 1)
+            if is_apart and 10 * sum(self.calm[near] for near in band) > sum(self.pixels[near] for near in band):
+                levels.append(value)
+        return sorted(0 if level <= 2 else _WHITE if abs(level - _WHITE) <= DRIFT else level for level in levels)
 
     def _has_class_numbers(self) -> bool:
         """Whether two dark values that noise would mix up each fill much of the masks."""
-        least = self.pixels.total() / 200
-        filling = sorted(value for value, count in self.flat.items() if value <= _LARGEST_NUMBER and count > least)
-        return bool((np.diff(filling) <= _DRIFT).any())
+        filling = [value for value in range(2 * DRIFT) if self.flat[value] > self.pixels.total() / 40]
+        return len(filling) > 1
 
-    def _has_thin_level(self, levels: list[int], reach: float) -> bool:
-        """Whether the pixels that are far from all levels crowd around one value, as those of soft edges do not."""
-        values, counts = np.array(list(self.pixels.items())).T
-        gaps = abs(values[:, None] - levels).min(1)
-        values, counts, gaps = (array[gaps > reach] for array in (values, counts, gaps))
-        if counts.sum() < self.pixels.total() / 1000 or len(values) < _FEW_VALUES or gaps[counts.argmax()] < 2 * reach:
+    def _has_thin_level(self, levels: list[int]) -> bool:
+        """Whether many edges end at no level. Smoothing leaves white lines light grey, which is allowed for."""
+        if not self.peaks:
             return False
-        return bool(counts[abs(values - values[counts.argmax()]) < reach / 2].sum() > 0.75 * counts.sum())
+        (values, heights), counts = np.array(list(self.peaks)).T, np.array(list(self.peaks.values()))
+        is_stray = (
+            abs(values[:, None] - levels).min(1) > np.maximum(_OVERSHOOT * heights, levels[-1] * _NOISE_SHARE) + 2
+        )
+        if levels == [0, _WHITE]:
+            return bool(
+                20 * counts[is_stray & (values < _LIGHT_GREY)].sum() > counts[values > _WHITE * _NOISE_SHARE].sum()
+            )
+        return bool(200 * counts[is_stray].sum() > counts.sum())
 
 
-def _peaks(pixels: Counter[int], known: list[int], apart: float, reach: float) -> list[int]:
-    """Adds the commonest values that are apart from the others. A rare one within a level's reach is its noise."""
-    levels = list(known)
-    for value, count in pixels.most_common():
-        nearest = min(levels, key=lambda level: abs(level - value), default=None)
-        if nearest is None or abs(nearest - value) > (apart if 100 * count > pixels[nearest] else reach):
-            levels.append(value)
-    return levels
-
-
-def _extremes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The least and the greatest value of each pixel's 3 x 3 neighbourhood."""
-    padded, found = np.pad(values, 1, "edge"), []
-    for choose in (np.minimum, np.maximum):
+def _extremes(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The least of `low` and the greatest of `high` in each pixel's 3 x 3 neighbourhood."""
+    found = []
+    for values, choose in ((low, np.minimum), (high, np.maximum)):
+        padded = np.pad(values, 1, "edge")
         rows = choose(choose(padded[:-2], padded[1:-1]), padded[2:])
         found.append(choose(choose(rows[:, :-2], rows[:, 1:-1]), rows[:, 2:]))
     return found[0], found[1]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sst_ray.data.pixels.blur import Areas, histogram
+from sst_ray.data.pixels.blur import DRIFT, Areas, histogram
 from sst_ray.data.pixels.encoding import GREY, IGNORED, Encoding, Kind, Mask
 from sst_ray.errors import InputError
 
@@ -61,14 +61,24 @@ class Census:
         is_noisy = any(mask.lossy and len(mask.stored) > 2 for mask in self._masks.values())
         return is_noisy or (kind != "palette" and areas.are_blurred())
 
-    def levels(self, kind: Kind) -> list[int]:
-        """The grey levels of blurred masks."""
-        if kind == "grey" and (levels := self._greys.levels()):
+    def filling_levels(self) -> list[int]:
+        return self._greys.levels_of_areas()
+
+    def levels(self, kind: Kind, count: int = 0) -> list[int]:
+        """The grey levels of blurred masks, of which there may be known to be `count`."""
+        if kind == "grey" and (levels := self._greys.levels(count)):
+            for name, mask in self._masks.items():
+                if not mask.lossy and len(mask.stored) > 1 and 0 < mask.values(kind).max() <= DRIFT:
+                    raise InputError(
+                        f"The masks are saved in two ways: {name} has class numbers, and {self._most_varied()[0]} has "
+                        f"grey levels up to {levels[-1]}. Convert one kind to the other."
+                    )
             return levels
         name, count = self._most_varied()
         raise InputError(
             f"{name} has {count:,} different values, with noise or soft edges that hide which of them are classes. "
             + _EXPORT_AGAIN
+            + " If it is only black and white, name the two with `classes`." * (kind == "grey")
         )
 
     def too_many_values(self) -> InputError:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from sst_ray.data.names import some
+from sst_ray.data.pixels.blur import DRIFT
 from sst_ray.data.pixels.census import Census
 from sst_ray.data.pixels.class_tables import ClassTable, means_ignore, means_void
 from sst_ray.data.pixels.encoding import GREY, IGNORED, NO_VALUE, Encoding, Kind
@@ -34,7 +35,7 @@ def find_classes(
     ignored = {_value(entry, kind) for entry in ignore or []} | {value for value in files if value < 0}
     found = [value for value in files if value not in ignored]
     if len(found) != len(given or []) and census.is_blurred(kind):
-        encoding, found = Encoding(kind=kind, blurred=True), _levels(census, kind, ignored)
+        encoding, found = Encoding(kind=kind, blurred=True), _levels(census, kind, ignored, len(given or []))
     else:
         if len(found) != len(given or []) and not _name_all(tables, found):
             census.refuse_two_encodings(encoding, ignored)
@@ -80,7 +81,7 @@ def refuse_other_encoding(census: Census, encoding: Encoding) -> None:
     files = census.files(encoding.kind)
     if encoding.blurred:
         known = [*encoding.values, *encoding.ignored]
-        levels = census.levels("grey") if census.is_blurred("grey") else [value for value in files if value >= 0]
+        levels = census.filling_levels() if census.is_blurred("grey") else [value for value in files if value >= 0]
         nearest = [min(known, key=lambda value: abs(value - level)) for level in levels]
         for at, level in enumerate(levels):
             is_number = 0 < level < 16 and at > 0 and nearest[at] == nearest[at - 1]
@@ -112,9 +113,10 @@ def refuse_other_names(tables: Sequence[ClassTable], encoding: Encoding, names: 
                 )
 
 
-def _levels(census: Census, kind: Kind, ignored: set[int]) -> list[int]:
+def _levels(census: Census, kind: Kind, ignored: set[int], count: int) -> list[int]:
     """JPEG may have moved a level by a little from the value that the user knows it by."""
-    return [level for level in census.levels(kind) if all(value < 0 or abs(level - value) > 6 for value in ignored)]
+    levels = census.levels(kind, count)
+    return [level for level in levels if all(value < 0 or abs(level - value) > DRIFT for value in ignored)]
 
 
 def _name_all(tables: Sequence[ClassTable], found: list[int]) -> bool:
@@ -152,8 +154,9 @@ def _with_absent(found: list[int], ignored: set[int], count: int, census: Census
     if not _are_small(usual):
         return found
     between = [value for value in range(usual[0], usual[-1] + 1) if value not in ignored]
-    occur = judged is not None and (judged.files(kind).keys() & between) - set(usual)
-    return between if are_numbers or occur else usual
+    theirs = judged.files(kind).keys() & between if judged else set()
+    # Masks that share no class but the background with these are saved in another way.
+    return between if are_numbers else sorted({*usual, *theirs}) if theirs & set(usual[1:]) else usual
 
 
 def _without_strays(values: list[int], files: dict[int, list[str]], masks: int) -> list[int]:

@@ -18,7 +18,7 @@ IGNORED = 255  # in arrays of class numbers
 GREY = 0x010101  # colours are held as 0xRRGGBB
 NO_VALUE = -(1 << 31)  # stands for NaN, infinity and the extreme numbers that mark missing data
 _EXTREME = 1 << 24
-_NPY_START = b"\x93NUMPY"
+NPY_START = b"\x93NUMPY"
 Kind = Literal["grey", "palette", "colour", "normals"]
 
 
@@ -109,7 +109,7 @@ def read_mask(content: bytes, options: ReadOptions) -> Mask:
 
 def _array_in(content: bytes, options: ReadOptions) -> np.ndarray | None:
     """The numbers of an .npy file, or of a TIFF of a type that Pillow would refuse or read without its sign."""
-    if content.startswith(_NPY_START):
+    if content.startswith(NPY_START):
         numbers: np.ndarray = np.load(io.BytesIO(content), allow_pickle=False)
         if numbers.ndim == 3 and 1 in (numbers.shape[0], numbers.shape[2]):
             numbers = numbers[..., 0] if numbers.shape[2] == 1 else numbers[0]
@@ -139,7 +139,7 @@ def _whole_numbers(numbers: np.ndarray) -> np.ndarray:
 
 def read_normals(content: bytes, options: ReadOptions) -> np.ndarray:
     with decoder_errors(options):
-        if content.startswith(_NPY_START):
+        if content.startswith(NPY_START):
             stored = np.load(io.BytesIO(content), allow_pickle=False)
             if stored.ndim != 3 or 3 not in (stored.shape[0], stored.shape[2]):
                 raise UnreadableImage(f"its shape is {stored.shape}, and normals are (height, width, 3)")

@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,17 +13,26 @@ from sst_ray.data.contents import file_rows, find_contents
 from sst_ray.data.decode import read_image
 from sst_ray.data.files import find_files
 from sst_ray.data.load import read_each
-from sst_ray.data.names import LIST_ENDINGS, is_archive, is_image, is_unsupported, may_hold_labels, without_ending
+from sst_ray.data.names import (
+    LIST_ENDINGS,
+    TEXT_ENDINGS,
+    is_archive,
+    is_image,
+    is_unsupported,
+    may_hold_labels,
+    without_ending,
+)
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.pixels.class_tables import ClassTable, may_be_table, read_table
-from sst_ray.data.pixels.encoding import read_mask
-from sst_ray.data.pixels.paths import is_picture
-from sst_ray.data.pixels.split_lists import Entry, Names, read_entries
+from sst_ray.data.pixels.encoding import NPY_START, read_mask, read_normals
+from sst_ray.data.pixels.matching import Pairing, pair
+from sst_ray.data.pixels.paths import Path, is_picture, parse
+from sst_ray.data.pixels.split_lists import Entry, Names, read_entries, stated_pairs
 from sst_ray.data.readers.documents import Unused, read_documents
 from sst_ray.data.rows import Skipped, values, with_columns
 from sst_ray.errors import InputError
 
-_READ_ENDINGS = (*LIST_ENDINGS, ".txt", ".json")
+_READ_ENDINGS = (*LIST_ENDINGS, *TEXT_ENDINGS, ".json")
 _MOST_LIST_BYTES = 16 << 20
 _SAMPLE = 3
 _FEW_VALUES = 12
@@ -38,6 +48,17 @@ class Inventory:
     lists: dict[str, list[Entry]] = field(default_factory=dict)
     tables: list[ClassTable] = field(default_factory=list)
     unused: Unused = field(default_factory=Unused)
+
+    @cached_property
+    def keys(self) -> list[str]:
+        return values(self.pictures["key"])
+
+    @cached_property
+    def paths(self) -> list[Path]:
+        return parse(self.keys)
+
+    def pairing(self, task: str) -> Pairing:
+        return pair(self.paths, task, partial(look_like_masks, self.pictures), stated_pairs(self.lists, self.keys))
 
 
 def take_inventory(source: str, location: str, cache: str | None, options: ReadOptions) -> Inventory:
@@ -58,7 +79,7 @@ def take_inventory(source: str, location: str, cache: str | None, options: ReadO
     for key in cut_short[:1]:
         inventory.unused.add(f"{key} with those like it", "only a few arrays are read from an archive", "Unpack it.")
 
-    names = Names({key: at for at, key in enumerate(keys) if is_picture(key)})
+    names = Names({key: at for at, key in enumerate(keys) if is_picture(key)} if not all(wanted) else {})
     worth_reading = []
     for at, (key, size) in enumerate(zip(keys, values(rows["size"]), strict=True)):
         if is_picture(key) or not (may_hold_labels(key) or key.lower().endswith((*LIST_ENDINGS, ".parquet"))):
@@ -110,5 +131,7 @@ def _is_even(content: bytes, options: ReadOptions) -> bool:
 
 
 def _has_unit_vectors(content: bytes, options: ReadOptions) -> bool:
+    if content.startswith(NPY_START):
+        return bool(read_normals(content, options).any())
     lengths = np.linalg.norm(read_image(content, options) / 127.5 - 1, axis=2)
     return bool(np.mean(abs(lengths - 1) < 0.05) > 0.5)

@@ -17,11 +17,12 @@ from sst_ray.data.pixels.paths import (
 )
 
 _SUFFIX = re.compile(r"(?i)[-_.](mask|label|gt|seg|segmentation|normals?|L)$")
-_MOST_SERIES = 256  # whose pixels are looked at
+_MOST_SERIES = 64  # whose pixels are looked at
 
 
 class Pairing(NamedTuple):
     images: list[int]  # with or without a label
+    photos: list[int]  # those, and other pictures that are not labels
     labels: dict[int, list[int]]  # for an image, the files that have an equal claim to be its label
     twins: list[tuple[int, int]]  # images that have an equal claim to one label
     is_by_pixels: bool = False
@@ -38,8 +39,14 @@ def pair(
         series[path.series].append(at)
     if best.labels or task != "segment" or not 1 < len(series) <= _MOST_SERIES:
         return best
-    side: dict[Hashable, Side] = {name: "label" if are_masks(some) else "image" for name, some in series.items()}
-    sides = [_unless_other(side[path.series], path, task) for path in paths]
+    stems, holders = without_shared_endings(dict(enumerate(paths))), defaultdict(set)
+    for at, path in enumerate(paths):
+        for stem in (path.stem, stems[at]):
+            holders[without_roles(stem)].add(path.series)
+    in_lists = {paths[at].series for line in stated for at in line}
+    suspects = in_lists.union(*(some for some in holders.values() if len(some) > 1))
+    masks = {name for name in suspects if are_masks(series[name])}
+    sides = [_unless_other("label" if path.series in masks else "image", path, task) for path in paths]
     by_pixels = _Matcher(paths, task, sides).pairing(stated)._replace(is_by_pixels=True)
     return by_pixels if by_pixels.labels else best
 
@@ -72,6 +79,8 @@ class _Matcher:
         self._shared = ours & theirs - {()}
 
     def pairing(self, stated: Sequence[tuple[int, int]]) -> Pairing:
+        if not self._images or not self._labels:
+            return Pairing([], [], {}, [])
         claims: dict[int, list[int]] = defaultdict(list)  # the images that each label may be of
         for first, second in stated:
             for image, label in ((first, second), (second, first)):
@@ -128,7 +137,7 @@ class _Matcher:
             is_like_the_rest = (False, len(paths[at].folders)) in shapes
             return at not in claimed and (self._is_named_image(at) or is_like_the_rest)
 
-        return Pairing([at for at in self._images if at in labels or lacks_label(at)], labels, twins)
+        return Pairing([at for at in self._images if at in labels or lacks_label(at)], [*self._images], labels, twins)
 
     def _is_named_image(self, at: int) -> bool:
         return any(side_of(folder, self._task) == "image" for folder in self._paths[at].folders)

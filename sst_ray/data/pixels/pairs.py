@@ -3,11 +3,9 @@
 import posixpath
 from collections import defaultdict
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sst_ray import storage
 from sst_ray.data import large, parts
@@ -16,24 +14,22 @@ from sst_ray.data.names import some
 from sst_ray.data.options import ReadOptions, Role
 from sst_ray.data.pixels.class_tables import ClassTable
 from sst_ray.data.pixels.encoding import read_mask
-from sst_ray.data.pixels.inventory import Inventory, look_like_masks, look_like_normals, take_inventory
-from sst_ray.data.pixels.matching import Pairing, pair
-from sst_ray.data.pixels.paths import Path, parse, side_of
-from sst_ray.data.pixels.split_lists import Division, Names, is_read_in_format_1, stated_pairs
-from sst_ray.data.rows import Listing, values, with_columns, with_targets
-from sst_ray.data.source import list_source
+from sst_ray.data.pixels.inventory import Inventory, take_inventory
+from sst_ray.data.pixels.matching import Pairing
+from sst_ray.data.pixels.paths import Path
+from sst_ray.data.pixels.recognition import in_label_folders, recognise
+from sst_ray.data.pixels.split_lists import Division, Names, is_read_in_format_1
+from sst_ray.data.rows import Listing, with_columns, with_targets
 from sst_ray.errors import InputError
 
 _LABELS = {"segment": "masks", "normals": "normals"}
-_IMAGE_FOLDERS = r"(?:jpeg)?images?|imgs?|rgb|photos"
-_LABEL_FOLDERS = r"masks?|labels?|annotations?|gt|ground_?truth|segmentation(?:class)?|normals?|depths?"
-_MOST_PAIRED = 50_000  # a longer stream is cleared of labels by the usual names of their folders alone
 _COMPARED = 16  # images whose rival masks are read
 
 
 @dataclass
 class Pairs(Listing):
     tables: list[ClassTable] = field(default_factory=list)
+    unpaired: int = 0  # images that are not among the rows, as they have no label
 
 
 def list_pairs(
@@ -43,11 +39,15 @@ def list_pairs(
 
     A run that began in `format_1` keeps the parts that it had, which only VOC's train.txt and val.txt gave.
     """
-    location, split = parts.take_split(source)
-    inventory = take_inventory(source, location, cache, options)
-    rows, keys = inventory.pictures, values(inventory.pictures["key"])
-    paths = parse(keys)
-    pairing = pair(paths, task, partial(look_like_masks, rows), stated_pairs(inventory.lists, keys))
+    inventory = take_inventory(source, parts.take_split(source)[0], cache, options)
+    for key in [key for key in inventory.lists if format_1 and not is_read_in_format_1(key)]:
+        inventory.unused.add(key, "this run began without it")
+        del inventory.lists[key]
+    return join_pairs(source, task, inventory, inventory.pairing(task), role)
+
+
+def join_pairs(source: str, task: str, inventory: Inventory, pairing: Pairing, role: Role | None) -> Pairs:
+    rows, keys, paths, split = inventory.pictures, inventory.keys, inventory.paths, parts.take_split(source)[1]
     _refuse_unpaired(source, task, inventory, pairing)
     labels = _one_label_each(source, task, rows, pairing)
     listing = Pairs(f"images and {_LABELS[task]}", rows, inventory.skipped, tables=inventory.tables)
@@ -55,14 +55,12 @@ def list_pairs(
         image, label = next(iter(labels.items()))
         listing.notes.append(f"In {source}, files like {keys[label]} are taken for masks, as of {keys[image]}.")
 
-    for key in list(inventory.lists):
-        if split == "none" or (format_1 and not is_read_in_format_1(key)):
-            inventory.unused.add(key, "?split=none is given" if split == "none" else "this run began without it")
-            del inventory.lists[key]
+    for key in inventory.lists if split == "none" else []:
+        inventory.unused.add(key, "?split=none is given")
     part_of = {at: paths[at].part or paths[labels.get(at, at)].part for at in pairing.images}
     names = Names({keys[at]: at for at in pairing.images}, {keys[label]: at for at, label in labels.items()})
     division = Division(source, keys, paths, names, inventory.unused)
-    part_of = dict(sorted(division.parts(inventory.lists, part_of).items()))
+    part_of = dict(sorted(division.parts({} if split == "none" else inventory.lists, part_of).items()))
     listing.notes += division.notes + inventory.unused.notes() + _unused_pictures(source, keys, paths, pairing, labels)
 
     listing.rows = with_columns(rows.take(list(part_of)), part=list(part_of.values()))
@@ -77,6 +75,7 @@ def list_pairs(
         if role is not None:
             raise InputError(f"{finding} Add it, or move the image to an --unlabeled source.")
         listing.notes.append(finding)
+        listing.unpaired = len(alone)
         listing.rows = listing.rows.filter([at in labels for at in chosen])
     targets = rows.take(pa.array([labels[at] for at in chosen if at in labels], pa.int64()))
     listing.rows = with_targets(listing.rows, targets)
@@ -86,54 +85,39 @@ def list_pairs(
 def list_photos(source: str, cache: str | None, options: ReadOptions, role: Role | None) -> Listing:
     """A source's images, without any masks or normals that lie beside them."""
     if "JPEGImages" in storage.names_in(source):
-        return _voc_photos(source, cache, options, role)
-    listing = list_source(source, cache, options, role)
-    rows = listing.rows
-    is_label = np.zeros(len(rows), bool)
-    if _in_folders(rows, _IMAGE_FOLDERS).any():
-        is_label = _in_folders(rows, _LABEL_FOLDERS)
-    if len(rows) <= _MOST_PAIRED:
-        is_label[_labels_among(rows)] = True
-    if is_label.any():
-        example = rows["key"][int(is_label.argmax())]
-        listing.notes.append(f"{is_label.sum():,} files of {source} are labels and are left out, such as {example}.")
-        listing.rows = large.keep(rows, ~is_label)
+        inventory = take_inventory(source, source, cache, options)
+        return _photos(source, inventory, [at for at, k in enumerate(inventory.keys) if "JPEGImages/" in k], role)
+    plain, found = recognise(source, cache, options, role)
+    if found:
+        return _photos(source, found.inventory, found.pairing.photos, role)
+    if (is_label := in_label_folders(plain.rows)).any():
+        plain.notes.append(_left_out(source, is_label.sum(), plain.rows["key"][int(is_label.argmax())]))
+        plain.rows = large.keep(plain.rows, ~is_label)
+    return plain
+
+
+def _photos(source: str, inventory: Inventory, places: list[int], role: Role | None) -> Listing:
+    """Images that no list names, as most of VOC's, are for training."""
+    keys, split = inventory.keys, parts.take_split(source)[1]
+    part_of = {at: inventory.paths[at].part for at in places}
+    if (role or split) and split != "none":
+        division = Division(source, keys, inventory.paths, Names({keys[at]: at for at in places}), inventory.unused)
+        listed = division.parts(inventory.lists, part_of)
+        part_of = {at: listed.get(at, "train") for at in places}
+    rows = with_columns(inventory.pictures.take(pa.array(places, pa.int64())), part=list(part_of.values()))
+    listing = Listing("images", rows, inventory.skipped)
+    if labels := [key for at, key in enumerate(keys) if at not in part_of]:
+        listing.notes.append(_left_out(source, len(labels), labels[0]))
+    parts.choose(source, listing, role, split)
     return listing
 
 
-def _voc_photos(source: str, cache: str | None, options: ReadOptions, role: Role | None) -> Listing:
-    """Most of VOC's images are in no list and have no mask, which makes them its stream."""
-    inventory = take_inventory(source, source, cache, options)
-    keys = values(inventory.pictures["key"])
-    images = {key: at for at, key in enumerate(keys) if key.startswith("JPEGImages/")}
-    division = Division(source, keys, parse(keys), Names(images), inventory.unused)
-    part_of = division.parts(inventory.lists, dict.fromkeys(images.values())) if role else {}
-    # Test images are known by their pixels later, and stored runs have them in their streams.
-    wanted = pa.array([at for at in images.values() if part_of.get(at) != "val"], pa.int64())
-    return Listing("images", inventory.pictures.take(wanted), inventory.skipped)
-
-
-def _in_folders(rows: pa.Table, names: str) -> np.ndarray:
-    """Marks the rows below a folder of one of these names, which may also say its part, as train_masks/ does."""
-    pattern = rf"(^|/)(?:(train|val|test)[a-z]*[-_])?(?:{names})/"
-    return np.array(pc.match_substring_regex(rows["key"], pattern, ignore_case=True))
-
-
-def _labels_among(rows: pa.Table) -> list[int]:
-    """A name is not enough, as mask/ may hold photos of masks, and nor are flat areas, which drawings have."""
-    paths = parse(values(rows["key"]))
-    pairing = pair(paths, "segment", lambda places: False)
-    images, labels = list(pairing.labels), [at for rivals in pairing.labels.values() for at in rivals]
-    found = labels if labels and look_like_masks(rows, labels) and not look_like_masks(rows, images) else []
-    if any(side_of(name, "normals") == "label" for path in paths for name in (*path.folders, path.stem)):
-        normals = [at for rivals in pair(paths, "normals", bool).labels.values() for at in rivals]
-        found += normals if normals and look_like_normals(rows, normals) else []
-    series = {paths[at].series for at in found} - {paths[at].series for at in images}
-    return [*found, *(at for at, path in enumerate(paths) if path.series in series)]
+def _left_out(source: str, count: int, example: str) -> str:
+    return f"{count:,} files of {source} are labels of its images and are left out, such as {example}."
 
 
 def _refuse_unpaired(source: str, task: str, inventory: Inventory, pairing: Pairing) -> None:
-    keys = values(inventory.pictures["key"])
+    keys = inventory.keys
     for first, second in pairing.twins:
         raise InputError(
             f"{keys[first]} and {keys[second]} in {source} have the same name, so a label may be of either. Remove one "

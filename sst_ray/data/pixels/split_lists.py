@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sst_ray.data.names import some, without_ending
+from sst_ray.data.names import TEXT_ENDINGS, some, without_ending
 from sst_ray.data.parts import beside_part, most_held_out, part_named, words
 from sst_ray.data.pixels.paths import Path, is_picture, plain
 from sst_ray.data.readers.cells import counts_up, read_lines
@@ -55,7 +55,7 @@ def read_entries(document: Document) -> list[Entry]:
     named = "train" if _UNION.search(stem) else part_named(stem)
     if key.lower().endswith(".json"):
         return _json_entries(document.content, named)
-    if key.lower().endswith(".txt"):
+    if key.lower().endswith(TEXT_ENDINGS):
         text = document.content.decode("utf-16" if document.content[:2] == b"\xff\xfe" else "utf-8-sig", "replace")
         rows = [_readings(line.strip()) for line in text.splitlines() if line.strip()]
     else:
@@ -139,6 +139,7 @@ class Division:
             readings.append(((distinct > 0 and has_endings, distinct, not counts_up(list(column))), found, column))
         if not readings:
             return []
+        divides = any(entry.part for entry in entries)
         rank, found, column = max(readings, key=lambda reading: reading[0])
         images, missing = [], []
         for entry, fitting, cell in zip(entries, found, column, strict=True):
@@ -152,7 +153,7 @@ class Division:
             missing += [cell] * bool(entry.part and not fitting and entry is not entries[0])
         for other_rank, other, cells in readings:
             theirs = {(at, entry.part) for entry, fitting in zip(entries, other, strict=True) for at in fitting}
-            if other_rank == rank and theirs != set(images) and all(len(fitting) < 2 for fitting in other):
+            if divides and other_rank == rank and theirs != set(images) and all(len(fitting) < 2 for fitting in other):
                 raise InputError(
                     f"{key} in {self._source} has two columns that could name the images, which start with "
                     f"{column[0]!r} and {cells[0]!r}. Remove one, or write the names with their endings."

@@ -53,6 +53,12 @@ def usual_shape(rows: pa.Table, encoding: Encoding) -> tuple[int, int]:
     return height, width
 
 
+def class_counts(rows: pa.Table, encoding: Encoding) -> list[int]:
+    """In how many masks each class occurs."""
+    found = [np.unique(labels) for _, labels in _each_target(rows, encoding.read, _MASK_REMEDY)]
+    return list(np.bincount(np.concatenate(found), minlength=len(encoding.values))[: len(encoding.values)].tolist())
+
+
 def _each_target(rows: pa.Table, read: Callable[[bytes, ReadOptions], T], remedy: str) -> Iterator[tuple[int, T]]:
     causes: dict[int, str] = {}
     yield from read_each(targets_of(rows), read, causes)

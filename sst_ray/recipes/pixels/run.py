@@ -1,6 +1,6 @@
 """A run that trains a network to label every pixel."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,15 +9,16 @@ import yaml
 
 from sst_ray import storage
 from sst_ray.config.train import TrainSettings
-from sst_ray.data import parts
+from sst_ray.data import large, parts
 from sst_ray.data.options import Role
 from sst_ray.data.pixels.class_tables import ClassTable
 from sst_ray.data.pixels.classes import MaskClasses, find_classes, ignored_notes
 from sst_ray.data.pixels.encoding import Encoding
 from sst_ray.data.pixels.pairs import Pairs, list_pairs, list_photos
 from sst_ray.data.pixels.survey import check_judged, take_census, usual_shape
-from sst_ray.data.rows import Listing, counts
+from sst_ray.data.rows import Listing, counts, with_columns
 from sst_ray.data.slices import shuffled
+from sst_ray.data.stream import Segment
 from sst_ray.errors import InputError
 from sst_ray.models.delivery import DESCRIPTION, model_file
 from sst_ray.models.description import Description
@@ -102,8 +103,22 @@ class _PixelSources(Sources):
             return given
         return whole if {"train", role} <= counts(self._pairs(whole, None).rows["part"]).keys() else None
 
+    def stream(self, source: str, role: Role = "unlabeled") -> list[Segment]:
+        segments = super().stream(source, role)
+        return list(map(_with_frozen_labels, segments)) if self.format_1 else segments
+
     def _pairs(self, source: str, role: Role | None) -> Pairs:
         return list_pairs(source, self.settings.task, self.index, self.settings.read, role, self.format_1)
+
+
+def _with_frozen_labels(segment: Segment) -> Segment:
+    """Format 1 took a folder such as images/ for a class, and that is part of the keys of its stages."""
+    if not storage.exists(f"{segment.url}.parquet"):
+        return segment
+    frozen = large.read(f"{segment.url}.parquet", ["key", "label"])
+    if not frozen["key"].equals(segment.rows["key"]):
+        return segment
+    return replace(segment, rows=with_columns(segment.rows, label=frozen["label"]))
 
 
 def read_inputs(settings: TrainSettings, plain: Sources) -> PixelInputs:
