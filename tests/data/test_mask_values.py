@@ -157,6 +157,13 @@ def test_a_half_converted_set_is_refused(tmp_path, first, second, converted):
         classes_of(tmp_path)
 
 
+def test_one_mask_of_class_numbers_among_jpegs_is_refused(tmp_path):
+    pairs(tmp_path, mask="masks/{}.jpg", names=range(8), save=stored_as([0, 255]), classes=2)
+    pairs(tmp_path, names=[8], classes=2)
+    with pytest.raises(InputError, match=r"two ways: masks/8.png"):
+        classes_of(tmp_path)
+
+
 def test_masks_to_score_on_must_be_saved_and_named_as_the_labelled_ones(tmp_path):
     def judge(name, found):
         listing = listed(tmp_path / name)

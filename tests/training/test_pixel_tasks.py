@@ -181,6 +181,38 @@ def test_bad_labels_exit_2_and_name_the_file(tmp_path, capsys):
             assert cause in message and "scan 2.1." in message and spoiled in message
 
 
+def test_several_sources_and_no_stream_train_score_and_predict_in_the_masks_own_values(tmp_path):
+    """One source is divided by a list and has NaN, and the other has folders of its own and names the classes."""
+    labelled(tmp_path / "a", 6, 0, lambda classes, _: np.where(np.eye(32, 48), np.nan, classes * 38.0), "gt")
+    (tmp_path / "a/Validation.txt").write_text("scan 2.0\nscan 2.1\n")
+    truths = labelled(tmp_path / "b", 4, 1, lambda classes, _: Image.fromarray(classes * 38), "ann_dir")
+    (tmp_path / "b/_classes.csv").write_text("Pixel Value, Class\n0, wall\n38, crack\n76, rust\n")
+    job = {"labeled": [tmp_path / "a", tmp_path / "b"], "out": tmp_path / "run", "task": "segment", "preset": "soft"}
+    inputs = inputs_of(tmp_path / "a", labeled=job["labeled"], unlabeled=[])
+    assert (len(inputs.labeled), len(inputs.val), inputs.classes) == (8, 2, ["wall", "crack", "rust"])
+    small = {"init": "scratch", "model": "test_resnet", "precision": "fp32", "inline": True}
+    sst_ray.train(**job, **small, supervised={"steps": 40, "batch": 4, "lr": 0.01})
+    assert sst_ray.evaluate(job["out"], tmp_path / "a")["iou"]["crack"] > 0.6
+    assert sst_ray.predict(job["out"], tmp_path / "b", tmp_path / "maps")["images"] == 4
+    written = np.asarray(Image.open(tmp_path / "maps/images/scan 2.1.png"))
+    assert (written == 38 * truths["images/scan 2.1.jpg"]).mean() > 0.8
+
+
+def test_a_run_of_format_1_keeps_its_classes_and_parts(tmp_path):
+    root, run = tmp_path / "set", tmp_path / "run"
+    labelled(root, 4, 0, lambda classes, _: Image.fromarray(classes * 19))
+    (root / "val.txt").write_text("scan 2.0")
+    assert [len(inputs_of(root).classes), len(inputs_of(root).labeled)] == [3, 3]
+    encoding = Encoding(kind="grey", values=range(39), ignored=[255])
+    description = description_of("segment").model_copy(update={"encoding": encoding, "classes": [*map(str, range(39))]})
+    save_model(Origin.of("test_resnet", "scratch").build(description, 0), str(run / "model"))
+    (run / "config.yaml").write_text("task: segment")
+    (run / "summary.json").write_text('{"format": 1}')
+    inputs = inputs_of(root)
+    assert inputs.encoding == encoding and len(inputs.labeled) == 4
+    assert inputs_of(root, ignore_label=38).classes == ["0", "19"]
+
+
 def description_of(task, name="test_resnet"):
     facts = {"task": task, "encoding": Encoding(kind="grey" if task == "segment" else task), "label_shape": (40, 60)}
     return Origin.of(name, "scratch").describe(list("abc") * (task == "segment"), 40, 40).model_copy(update=facts)

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict
 from sst_ray.data.decode import decoder_errors, open_image
 from sst_ray.data.limits import check_pixels
 from sst_ray.data.options import ReadOptions
-from sst_ray.data.pixels.blur import is_flat, nearest_levels
+from sst_ray.data.pixels.blur import DRIFT, is_flat, nearest_levels
 from sst_ray.errors import UnreadableImage
 
 IGNORED = 255  # in arrays of class numbers
@@ -104,7 +104,10 @@ def read_mask(content: bytes, options: ReadOptions) -> Mask:
             return Mask(_whole_numbers(np.asarray(image)), "grey")
         if image.mode in ("1", "L", "LA"):
             return Mask(np.asarray(image.convert("L"), np.int32), "grey", lossy=lossy)
-        return Mask(_packed(np.asarray(image.convert("RGB"))), "colour", lossy=lossy)
+        colours = np.asarray(image.convert("RGB"))
+        if lossy and np.ptp(colours, axis=2).max() <= DRIFT:  # the loss has tinted its greys
+            return Mask(colours[..., 1].astype(np.int32), "grey", lossy=True)
+        return Mask(_packed(colours), "colour", lossy=lossy)
 
 
 def _array_in(content: bytes, options: ReadOptions) -> np.ndarray | None:
