@@ -28,9 +28,11 @@ def take_census(*tables: pa.Table) -> Census:
     return census
 
 
-def check_judged(rows: pa.Table, tables: Sequence[ClassTable], encoding: Encoding, classes: list[str]) -> None:
-    """Refuses labels to score a model on that do not mean what its own did."""
-    if encoding.kind != "normals":
+def check_judged(
+    rows: pa.Table, tables: Sequence[ClassTable], encoding: Encoding, classes: list[str], format_1: bool = False
+) -> None:
+    """Refuses labels to score a model on that do not mean what its own did. `format_1` was less strict."""
+    if encoding.kind != "normals" and not format_1:
         refuse_other_names(tables, encoding, classes)
         if encoding.blurred or 255 in encoding.ignored:
             refuse_other_encoding(take_census(rows), encoding)

@@ -135,10 +135,7 @@ def read_inputs(settings: TrainSettings, plain: Sources) -> PixelInputs:
     encoding = found.encoding
     shape = usual_shape(labeled, encoding)
     for role, rows in judges.items():
-        if stored:
-            usual_shape(rows, encoding)
-        else:
-            check_judged(rows, sources.tables[role], encoding, found.names)
+        check_judged(rows, sources.tables[role], encoding, found.names, format_1=bool(stored))
     sources.notes += found.notes
     if settings.hold_out and sets["val"] is None:
         sets["labeled"], sets["val"] = hold_out(sets["labeled"], 5)
