@@ -61,6 +61,11 @@ def test_two_columns_that_could_name_the_images_are_refused(tmp_path, header, li
     assert any("trees.csv are not used" in note for note in listed(source, "unlabeled").notes)
 
 
+def test_a_spreadsheet_error_does_not_turn_row_numbers_into_names(tmp_path):
+    text = written(",img_no,label", "{row},{image},{label}").replace("\n0,", "\n#DIV/0!,")
+    assert labels(build(tmp_path, *truth("{}.jpg"), files={"a.csv": text})) == truth("{}.jpg")
+
+
 def test_the_user_can_say_which_column_names_the_images(tmp_path):
     source = build(tmp_path, *truth("{}.jpg"), files={"a.csv": written("id,sample,label", "{row},{image},{label}")})
     assert labels(source, image_column="sample") == labels(source, image_column="2") == truth("{}.jpg")

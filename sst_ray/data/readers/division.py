@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import unicodedata
 from collections import Counter
 
 from sst_ray.data.names import without_ending
@@ -31,7 +32,7 @@ def is_about_parts(name: str) -> bool:
 
 def parts_in_column(title: str, cells: list[str]) -> list[str | None] | None:
     """For a column with a usual name such as `split`, with nothing but the names of parts, or such as `is_test`."""
-    named = {cell: part_named(cell) for cell in set(cells) if cell}
+    named = {cell: part_named(unicodedata.normalize("NFKC", cell)) for cell in set(cells) if cell}
     holds_parts = None not in named.values() and len(set(named.values())) > 1 and not columns.is_label(title)
     if holds_parts or (columns.part_columns([title]) and any(named.values())):
         return [named.get(cell) for cell in cells]

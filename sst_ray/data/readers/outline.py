@@ -33,7 +33,8 @@ class _Column(NamedTuple):
 
     @property
     def is_numeric(self) -> bool:
-        return all(whole_number(cell).isdecimal() for cell, rows in zip(self.cells, self.found, strict=True) if rows)
+        naming = [cell for cell, rows in zip(self.cells, self.found, strict=True) if rows]
+        return 2 * sum(whole_number(cell).isdecimal() for cell in naming) > len(naming)
 
     @property
     def has_file_names(self) -> bool:
