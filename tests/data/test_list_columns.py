@@ -1,6 +1,7 @@
 """Which column of a list names the images, and which gives their classes."""
 
 import json
+import random
 
 import pytest
 from made_sources import build, labels, listed
@@ -52,6 +53,7 @@ def test_row_numbers_are_not_taken_for_numbered_images(tmp_path, header, line):
         ("left,right,label", "{image}.jpg,{row}.jpg,{label}"),
         (",file,label", "{row},gone_{image}.jpg,{label}"),
         (",id,label", "{row},50{image},{label}"),
+        ("id,name,label", "{row},img_{image},{label}"),
     ],
 )
 def test_two_columns_that_could_name_the_images_are_refused(tmp_path, header, line):
@@ -64,6 +66,22 @@ def test_two_columns_that_could_name_the_images_are_refused(tmp_path, header, li
 def test_a_spreadsheet_error_does_not_turn_row_numbers_into_names(tmp_path):
     text = written(",img_no,label", "{row},{image},{label}").replace("\n0,", "\n#DIV/0!,")
     assert labels(build(tmp_path, *truth("{}.jpg"), files={"a.csv": text})) == truth("{}.jpg")
+
+
+def test_a_long_list_tells_its_ids_from_measurements_that_seldom_repeat(tmp_path):
+    images = {f"a.tar/{at}.jpg": tree(at % 12) for at in range(1200)}
+    widths = random.Random(0).choices(range(1200), k=1200)
+    text = "id,w,label\n" + "".join(f"{at},{width},{tree(at % 12)}\n" for at, width in enumerate(widths))
+    assert labels(build(tmp_path, files=dict.fromkeys(images, "x") | {"a.csv": text})) == images
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_numbers_that_are_one_off_from_the_images_are_refused(tmp_path, first):
+    text = "id,label\n" + "".join(f"{at + first},{tree(at)}\n" for at in range(12))
+    source = build(tmp_path, *(f"{at + 1 - first}.jpg" for at in range(12)), files={"a.csv": text})
+    with pytest.raises(InputError, match=f"counts from {first}.*one off.*image_column=1"):
+        listed(source, "labeled")
+    assert labels(source, image_column="1")["4.jpg"] == tree(4 - first)
 
 
 def test_the_user_can_say_which_column_names_the_images(tmp_path):

@@ -27,6 +27,7 @@ BESIDE_CLASSES = {
     "credits.txt": each("{key} author{odd}"),
     "image_list.txt": each("{key} camera{odd}"),
     "pretrained_on.txt": "ash/0.jpg\nelm/6.jpg\n",
+    "valid_files.txt": each("{key}").partition("\n")[2],
     "test_log.txt": each("{at} 0.12{at}"),
     "test notes.txt": "café".encode("latin-1"),
     "ash/0.txt": "a caption",

@@ -9,7 +9,7 @@ from sst_ray.data.names import without_ending
 from sst_ray.data.parts import part_named, words
 from sst_ray.data.readers import columns, ticks
 
-HELD_OUT = ("val", "test")
+_HELD_OUT = ("val", "test")
 _RUN_TOGETHER = re.compile(r"(?i)(train|val|test)(?=list|files|images|split|labels|data|val)")
 _DIVISION_WORDS = {"split", "splits", "partition", "fold", "folds"}
 
@@ -37,7 +37,7 @@ def parts_in_column(title: str, cells: list[str]) -> list[str | None] | None:
     if holds_parts or (columns.part_columns([title]) and any(named.values())):
         return [named.get(cell) for cell in cells]
     flagged = part_named(title) if words(title)[:1] == ["is"] else None
-    if flagged not in ("train", *HELD_OUT):
+    if flagged not in ("train", *_HELD_OUT):
         return None
     marks = list(map(ticks.tick, cells))
     count = Counter(marks)
@@ -47,10 +47,16 @@ def parts_in_column(title: str, cells: list[str]) -> list[str | None] | None:
     return [flagged if mark else "test" if flagged == "train" else "train" for mark in marks]
 
 
+def is_division(divisions: list[dict[int, str]], images: int) -> bool:
+    """Whether lists hold some images out, unlike a lone `trained_on.txt`, or a `valid.txt` of nearly all."""
+    held_out = {at for own in divisions for at, part in own.items() if part in _HELD_OUT}
+    return bool(held_out) and (2 * len(held_out) <= images or any("train" in own.values() for own in divisions))
+
+
 def are_folds(divisions: list[dict[int, str]]) -> bool:
     """Whether lists, each given as its rows' parts, hold out rows in turn, as those of cross-validation do."""
     trained = [{at for at, part in own.items() if part == "train"} for own in divisions]
-    held_out = [{at for at, part in own.items() if part in HELD_OUT} for own in divisions]
+    held_out = [{at for at, part in own.items() if part in _HELD_OUT} for own in divisions]
     # One pair of lists may overlap by mistake, and trainval.txt holds val.txt.
     mostly_in = [
         (first, second)

@@ -138,13 +138,12 @@ class Lists:
         divisions = [{at: e.part for e in sheet.entries if e.part for at in e.found} for sheet in sheets]
         parts = values(self._listing.rows["part"])
         is_folds = division.are_folds(divisions)
-        holds_out = any(part in division.HELD_OUT for own in divisions for part in own.values())
+        is_division = division.is_division(divisions, len(parts))
         for sheet, own in zip(sheets, divisions, strict=True):
             if own and is_folds:
                 remedy = "Choose one with a pattern, as in --set read.labels='*1.txt'."
                 self._unused.add(sheet.name, "lists divide the images in several ways", remedy, "The parts in ")
-            # On its own, a name such as `pretrained_on.txt` is no reason to leave the other images out.
-            if is_folds or (sheet.is_tentative and not holds_out):
+            if is_folds or (sheet.is_tentative and not is_division):
                 sheet.drop("part")
                 continue
             for at, part in own.items():

@@ -28,7 +28,7 @@ class _Column(NamedTuple):
     title: str  # empty without a header
     cells: list[str]  # of the sampled lines
     found: list[list[int]]  # the rows that each cell may mean
-    hits: int  # how many different cells name an image
+    hits: float  # how many different cells of the whole list name an image, judging by the sample
     is_counter: bool
 
     @property
@@ -70,12 +70,18 @@ def find_outline(name: str, lines: list[Line], find: Find, options: ReadOptions)
     likeliest = _likeliest(every)
     if not likeliest:
         return None
-    doubt = (
-        f"In {name}, the images could be named by any of the columns {some(map(str, likeliest))}. "
-        "Say which with --set read.image_column=NAME, or with its number."
-    )
-    is_clear = all(_agree(likeliest[0], other) for other in likeliest[1:])
-    return Outline(header, likeliest[0].at, body, None if is_clear else doubt)
+    image, doubt = likeliest[0], None
+    if not all(_agree(image, other) for other in likeliest[1:]):
+        doubt = (
+            f"In {name}, the images could be named by any of the columns {some(map(str, likeliest))}. "
+            "Say which with --set read.image_column=NAME, or with its number."
+        )
+    elif _is_one_off(image, body, find):
+        doubt = (
+            f"In {name}, the column {image} counts from {image.cells[0]}, and the images' numbers seem to be one off. "
+            f"Correct it, or confirm it with --set read.image_column={image.at + 1}."
+        )
+    return Outline(header, image.at, body, doubt)
 
 
 def _header_and_body(lines: list[Line], image: int, find: Find, options: ReadOptions) -> tuple[Line | None, list[Line]]:
@@ -105,9 +111,10 @@ def _is_wordy(line: Line, image: int) -> bool:
 def _column(at: int, header: Line | None, body: list[Line], find: Find) -> _Column:
     cells = [line.cell(at) for line in sample_of(body)]
     found = [find(cell) if cell else [] for cell in cells]
-    hits = len({cell for cell, rows in zip(cells, found, strict=True) if rows})
+    whole = [line.cell(at) for line in body]
+    hits = len({cell for cell, rows in zip(cells, found, strict=True) if rows}) / len(set(cells)) * len(set(whole))
     title = (header.cell(at) or columns.UNNAMED) if header else ""
-    return _Column(at, title, cells, found, hits, counts_up([line.cell(at) for line in body]))
+    return _Column(at, title, cells, found, hits, counts_up(whole))
 
 
 def _likeliest(every: list[_Column]) -> list[_Column]:
@@ -140,9 +147,25 @@ def _likeliest_numbers(naming: list[_Column], every: list[_Column]) -> list[_Col
     rest = [column for column in every if column not in best and any(column.cells) and not _is_web(column)]
     if lost := [column for column in rest if column.has_file_names or columns.speaks_of_images(column.title)]:
         return [*best, *lost] if any(column.is_counter for column in best) else []
+    rest = [column for column in rest if column.has_ids and not columns.is_row_number(column.title)]
     if best and all(columns.is_row_number(column.title) for column in best):
-        return best + [column for column in rest if column.has_ids and not columns.is_row_number(column.title)]
+        return best + rest
+    if best and all(column.is_counter for column in best):  # names such as img_7, unlike those of products
+        return best + [c for c in rest if columns.image_rank(c.title) is not None and _have_digits(c.cells)]
     return best
+
+
+def _have_digits(cells: list[str]) -> bool:
+    return all(re.search(r"\d", cell) for cell in cells)
+
+
+def _is_one_off(column: _Column, body: list[Line], find: Find) -> bool:
+    """Whether it counts from 0 and the images from 1, or the other way round."""
+    first, last = body[0].cell(column.at), body[-1].cell(column.at)
+    if not (column.is_counter and first in ("0", "1") and last.isdecimal() and int(last) == int(first) + len(body) - 1):
+        return False
+    ends, step = (int(first), int(last)), 1 if first == "0" else -1
+    return not all(find(str(end)) for end in ends) and all(find(str(end + step)) for end in ends)
 
 
 def _may_number_images(column: _Column) -> bool:

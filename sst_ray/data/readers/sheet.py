@@ -28,7 +28,7 @@ class Entry(NamedTuple):
 class Sheet:
     name: str
     entries: list[Entry] = field(default_factory=list)
-    is_tentative: bool = False  # its name only suggests a list, so it is never a reason to stop
+    is_tentative: bool = False  # its name only suggests a list, so its own flaws are no reason to stop
     is_guess: bool = False  # the labels are from a column whose name does not say so
     note: str | None = None  # which column gave the labels, where that is not plain
     doubt: str | None = None  # why its labels cannot be used
