@@ -110,6 +110,7 @@ def autoscaling_cluster(node, most, hidden=(), **head):
         system = {"enable_autoscaler_v2": True, "health_check_period_ms": 1000, "health_check_initial_delay_ms": 1000}
         head = {"num_cpus": 0, "include_dashboard": False, "no_monitor": True, "_system_config": system, **head}
         cluster = Cluster(initialize_head=True, head_node_args=head)
+        cluster._shutdown_at_exit = False  # or adding a node sets a signal handler, which no other thread may do
         autoscaler = Autoscaler(cluster, node, most, hidden)
         autoscaler.start()
         try:
@@ -132,10 +133,12 @@ class GpuCluster:
         self.fs.put(str(folder), f"bucket/{name}", recursive=True)
         return f"s3://bucket/{name}"
 
-    def submit(self, *arguments, backend="gloo", fails=False):
+    def submit(self, *arguments, backend="gloo", fails=False, seconds=600):
         """What `sst-ray` printed in a Ray job."""
         command = ["ray", "job", "submit", "--address", self.dashboard, "--", "sst-ray", *map(str, arguments)]
-        result = subprocess.run([*command, "--set", f"backend={backend}"], capture_output=True, text=True, timeout=3600)
+        result = subprocess.run(
+            [*command, "--set", f"backend={backend}"], capture_output=True, text=True, timeout=seconds
+        )
         assert bool(result.returncode) == fails and "Traceback" not in result.stdout, result.stdout + result.stderr
         return result.stdout
 

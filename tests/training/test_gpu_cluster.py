@@ -113,7 +113,7 @@ def test_a_sweep_gets_its_weights_through_the_head(rig, tmp_path):
 def test_the_default_model_passes_its_baseline_on_eurosat(rig, sample_data):
     folders = {"labeled": "labeled-0", "unlabeled": "unlabeled", "test": "test"}
     job = in_s3(rig, {key: sample_data / "eurosat" / name for key, name in folders.items()}, "eurosat")
-    summary = run(rig, "train", job, "--time", "15m")
+    summary = run(rig, "train", job, "--time", "15m", seconds=3600)
     accuracy = summary["final"]["metrics"]["accuracy"]
     assert accuracy > summary["baseline"]["metrics"]["accuracy"]
     assert accuracy == pytest.approx(accuracy_of_predictions(rig, job["out"], job["test"]), abs=0.003)

@@ -95,12 +95,12 @@ def settings_file(path, job):
 
 
 def with_room_for(monkeypatch, most):
-    """Memory runs out for more images than this in one pass. Gives the list of the passes that were refused."""
+    """Memory runs out for more images than this in one pass. Gives the list of the training passes that were refused."""
     embed, refused = Classifier.embed, []
 
     def limited(self, inputs):
         if len(inputs) > most:
-            refused.append(len(inputs))
+            refused.extend([len(inputs)] * self.training)
             raise torch.OutOfMemoryError
         return embed(self, inputs)
 
