@@ -8,7 +8,7 @@ idle_timeout_minutes: 10  # long enough to outlast the pause between two stages
 provider:
   type: aws
   region: us-west-2
-  availability_zone: us-west-2a,us-west-2b,us-west-2c
+  availability_zone: us-west-2a  # gradients that cross zones are slower, and billed
   cache_stopped_nodes: false  # a stopped node's disk is still billed
 
 auth:
@@ -26,8 +26,8 @@ available_node_types:
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200, VolumeType: gp3}
   gpu:
-    min_workers: 1  # sst-ray counts the GPUs that are there when it starts
-    max_workers: 4
+    min_workers: 0
+    max_workers: 4  # a job without --workers asks for all of them
     resources: {CPU: 48, GPU: 4}
     node_config:
       InstanceType: g5.12xlarge
@@ -70,4 +70,8 @@ head_start_ray_commands:
   - ulimit -n 65536; ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml --disable-usage-stats
 worker_start_ray_commands:
   - ray stop
-  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
+  # The image mounts an instance's NVMe drives here. The decode nodes have none.
+  - >-
+    if mountpoint -q /opt/dlami/nvme; then export SST_RAY_CACHE=/opt/dlami/nvme/sst-ray;
+    sudo install -d -o ubuntu $SST_RAY_CACHE; fi;
+    ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

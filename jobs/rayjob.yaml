@@ -15,6 +15,7 @@ spec:
   rayClusterSpec:
     rayVersion: "2.61.0"
     enableInTreeAutoscaling: true
+    autoscalerOptions: {version: v2, idleTimeoutSeconds: 600}  # long enough to outlast the pause between two stages
     authOptions: {mode: token}
     headGroupSpec:
       rayStartParams: {num-cpus: "0"}  # it runs only the driver
@@ -29,8 +30,8 @@ spec:
                 limits: {cpu: "4", memory: 28Gi}
     workerGroupSpecs:
       - groupName: gpu
-        replicas: 1
-        minReplicas: 1  # sst-ray counts the GPUs that are there when it starts
+        replicas: 0
+        minReplicas: 0
         maxReplicas: 1
         rayStartParams: {}
         template:

@@ -3,6 +3,7 @@
 import math
 import os
 import shlex
+import subprocess
 from pathlib import Path
 
 import jsonschema
@@ -14,7 +15,6 @@ from sst_ray.cli import _parser
 from sst_ray.config.resolve import continual_settings, gather, train_settings
 from sst_ray.config.sweep import sweep_settings
 from sst_ray.recipes.continual.tasks import objective_options
-from sst_ray.runtime.layout import plan_layout
 
 ROOT = Path(__file__).parents[1]
 PAPER = ROOT / "jobs/paper"
@@ -122,11 +122,18 @@ def test_ray_accepts_the_cluster_file():
     assert all((ROOT / path).exists() for path in cluster["file_mounts"].values() if not path.startswith("~"))
 
 
-def test_the_smallest_cluster_trains_on_four_gpus():
-    kinds = read_yaml("cluster.yaml")["available_node_types"].values()
-    nodes = [kind["resources"] for kind in kinds for _ in range(kind.get("min_workers", 1))]
-    layout = plan_layout(nodes, None, local=False)
-    assert (layout.workers, layout.gpus) == (4, True)
+def test_the_cluster_rents_no_gpu_without_a_job_and_stays_in_one_zone():
+    cluster = read_yaml("cluster.yaml")
+    assert not any(kind.get("min_workers") for kind in cluster["available_node_types"].values())
+    assert "," not in cluster["provider"]["availability_zone"]
+
+
+@pytest.mark.parametrize("has_nvme", [True, False])
+def test_a_worker_keeps_its_copies_on_nvme_where_it_has_some(has_nvme):
+    stand_ins = f"mountpoint() {{ {str(has_nvme).lower()}; }}; sudo() {{ :; }}; ray() {{ printenv SST_RAY_CACHE; }}; "
+    command = stand_ins + read_yaml("cluster.yaml")["worker_start_ray_commands"][-1]
+    printed = subprocess.run(["bash", "-c", command], env={"PATH": os.defpath}, capture_output=True, text=True).stdout
+    assert printed == "/opt/dlami/nvme/sst-ray\n" * has_nvme
 
 
 def test_ray_accepts_the_runtime_environment():
@@ -165,13 +172,13 @@ def test_kubernetes_accepts_the_rayjobs_pods():
             kubernetes_validate.validate(pod, "1.33", strict=True)
 
 
-def test_the_rayjob_runs_a_valid_command_on_the_gpus_that_it_starts_with():
+def test_the_rayjob_runs_a_valid_command_on_the_gpus_that_it_can_have():
     job = read_yaml("jobs/rayjob.yaml")["spec"]
     flags = vars(_parser().parse_args(shlex.split(job["entrypoint"])[1:]))
     del flags["command"], flags["dry_run"]
     config, assignments = ROOT / Path(flags.pop("config")).relative_to("/home/ray"), flags.pop("set")
     gpus = sum(
-        group["minReplicas"] * int(container["resources"]["limits"].get("nvidia.com/gpu", 0))
+        group["maxReplicas"] * int(container["resources"]["limits"].get("nvidia.com/gpu", 0))
         for group in job["rayClusterSpec"]["workerGroupSpecs"]
         for container in group["template"]["spec"]["containers"]
     )

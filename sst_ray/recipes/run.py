@@ -16,6 +16,7 @@ import pyarrow as pa
 from sst_ray import storage
 from sst_ray.config.run import RunSettings
 from sst_ray.config.schedule import Schedule
+from sst_ray.data.locations import Locations
 from sst_ray.errors import InputError, StorageError
 from sst_ray.models.description import Description
 from sst_ray.models.origins import Origin
@@ -57,6 +58,10 @@ class BaseRun(ABC):
     @property
     def store(self) -> str:
         return f"{self.company.home}/stages"
+
+    @cached_property
+    def locations(self) -> Locations:
+        return Locations(sets_of(self.inputs))
 
     def note(self, line: str) -> None:
         self.summary.content["notes"].append(line)
@@ -121,6 +126,7 @@ class BaseRun(ABC):
         for stage in todo:
             if isinstance(stage, Fit):
                 stage.check_workers(runtime.workers)
+                stage.tables = list(map(self.locations.current, stage.tables))
             stage.hand_over()
         with self._watching(todo):
             runtime.train(todo)
@@ -261,6 +267,11 @@ class BaseRun(ABC):
             thread.join()
             look()
             self.display.clear()
+
+
+def sets_of(inputs: Inputs) -> list[pa.Table]:
+    sets = inputs.labeled, inputs.val, inputs.test, *(segment.rows for segment in inputs.stream)
+    return [rows for rows in sets if rows is not None]
 
 
 @dataclass(kw_only=True)

@@ -27,7 +27,7 @@ from sst_ray.recipes.migration import mark_format, migrated
 from sst_ray.recipes.pixels import auto as pixel_auto
 from sst_ray.recipes.pixels import run as pixels
 from sst_ray.recipes.plan import plan_phases
-from sst_ray.recipes.run import BaseRun
+from sst_ray.recipes.run import BaseRun, sets_of
 from sst_ray.reporting.meter import Meter
 from sst_ray.reporting.page import write_report
 from sst_ray.reporting.progress import Display
@@ -119,8 +119,7 @@ def carry_out(settings: RunSettings, started: float, company: Company | None = N
 
 def files_of(inputs: Inputs) -> list[str]:
     """A few files of each set of images."""
-    sets = inputs.labeled, inputs.val, inputs.test, *(segment.rows for segment in inputs.stream)
-    return [file for rows in sets if rows is not None for file in some_files(rows)]
+    return [file for rows in sets_of(inputs) for file in some_files(rows)]
 
 
 def read_inputs(settings: RunSettings, sources: Sources, display: Display) -> Inputs:

@@ -93,7 +93,7 @@ def wait_for_devices(least: int, most: int, say: Callable[[str], None], resource
                 patience = _WAIT_UNANNOUNCED_SECONDS if devices else WAIT_FOR_NEEDED_SECONDS
             if time.time() - changed >= patience:
                 break
-            line = f"Waiting for the cluster's nodes to join: {up} {resource}s are up."
+            line = f"Waiting for the cluster's nodes to join. {resource}s so far: {up}."
             if line != said and (devices < least or time.time() - start > _SILENT_SECONDS):
                 say(said := line)
             time.sleep(0.5)

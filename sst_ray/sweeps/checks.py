@@ -7,6 +7,7 @@ from sst_ray.data.rows import fingerprint
 from sst_ray.errors import InputError
 from sst_ray.models.origins import Origin
 from sst_ray.recipes.inputs import Inputs, Sources
+from sst_ray.recipes.run import sets_of
 from sst_ray.recipes.session import files_of, read_inputs, recipe_for
 from sst_ray.recipes.slicing import slices
 from sst_ray.reporting.progress import Display
@@ -37,8 +38,6 @@ def check_trials(corners: list[RunSettings], index: str) -> tuple[str, list[str]
         models |= {(name, settings.init) for name in names}
     for name, init in models:
         Origin.of(name, init)
-    sets = [
-        rows for each in found.values() for rows in (each.labeled, each.val, each.test, *(s.rows for s in each.stream))
-    ]
+    sets = [rows for inputs in found.values() for rows in sets_of(inputs)]
     files = [file for inputs in found.values() for file in files_of(inputs)]
-    return storage.digest(sorted({fingerprint(rows) for rows in sets if rows is not None})), files
+    return storage.digest(sorted({fingerprint(rows) for rows in sets})), files

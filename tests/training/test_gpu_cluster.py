@@ -50,7 +50,7 @@ def accuracy_of_predictions(rig, model, source):
 def test_smoke_waits_for_the_gpus_that_the_cluster_can_give_and_releases_them(rig):
     is_first = not rig.autoscaler.nodes
     told = rig.submit("smoke", "--out", "s3://bucket/smoke")
-    assert ("Waiting for the cluster's nodes to join: 0 GPUs are up" in told) == is_first
+    assert ("Waiting for the cluster's nodes to join. GPUs so far: 0" in told) == is_first
     assert "Worker 1: " in told and "The cluster is ready." in told
     assert rig.autoscaler.most_requested_gpus == 2
     wait_for(lambda: not rig.autoscaler.pending() and not rig.autoscaler.requested(), 30)

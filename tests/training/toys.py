@@ -95,7 +95,7 @@ def settings_file(path, job):
 
 
 def with_room_for(monkeypatch, most):
-    """Memory runs out for more images than this in one pass. Gives the list of the training passes that were refused."""
+    """Memory runs out for more images than this in one pass. Gives a list of the refused training passes."""
     embed, refused = Classifier.embed, []
 
     def limited(self, inputs):
