@@ -16,10 +16,10 @@ from sst_ray.data.load import read_each
 from sst_ray.data.names import some
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.parts import part_of
+from sst_ray.data.pixels.inspection import inspect
 from sst_ray.data.readers import pages
 from sst_ray.data.readers.lists import CONFLICT
 from sst_ray.data.rows import counts, refuse_mostly_unreadable, skipped_rows
-from sst_ray.data.source import list_source
 from sst_ray.errors import InputError
 
 _PIECE_ROWS = 128
@@ -32,8 +32,8 @@ def check(source: str | os.PathLike[str], seconds: float | None = 20, **options:
     `images` counts those not found unreadable. Sizes and duplicates are of the `examined` ones.
     """
     source = storage.absolute(source)
-    listing = list_source(source, options=_read_options(options))
-    rows = listing.rows
+    inspection = inspect(source, _read_options(options), whole=seconds is None)
+    listing, rows = inspection.listing, inspection.listing.rows
     sizes, copies, causes, paged = _examine(rows, seconds)
     unreadable = skipped_rows(rows, dict(sorted(causes.items())))
     refuse_mostly_unreadable(sizes.total(), unreadable)
@@ -53,10 +53,11 @@ def check(source: str | os.PathLike[str], seconds: float | None = 20, **options:
     return {
         "source": source,
         "layout": listing.layout,
+        "task": inspection.task,
         "images": len(usable),
         "examined": sizes.total(),
-        "classes": counts(usable["label"]),
-        "unlabeled": usable["label"].null_count,
+        "classes": inspection.classes or counts(usable["label"]),
+        "unlabeled": usable["label"].null_count if inspection.task == "classify" else inspection.unlabeled,
         "parts": counts(part_of(usable)) if usable["part"].null_count < len(usable) else {},
         "sizes": _summarize(sizes),
         "skipped": [entry._asdict() for entry in listing.skipped + unreadable],
