@@ -3,8 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from sst_ray.data.near_copies import near_copy_groups
+from sst_ray.data.rows import fingerprint
+from sst_ray.recipes.label_next import retire_stale_lists
 from sst_ray.recipes.self_training import SelfTraining
 from sst_ray.stages.predict import Predict
 
@@ -22,14 +26,15 @@ class Candidate:
             self.temperature = self.check.best_temperature()
 
     def beats(self, other: "Candidate", by_errors: float = 0) -> bool:
-        assert self.check and other.check
-        return bool(self.check.beats(other.check, by_errors))
+        return bool(self.check and other.check and self.check.beats(other.check, by_errors))
 
 
 class Board:
     def __init__(self, run: SelfTraining) -> None:
         self.run = run
         self.roles: dict[str, Candidate] = {}
+        self.mix: np.ndarray | None = None  # the share of the stream that each class is estimated to have
+        self._groups: dict[str, np.ndarray] = {}
         self._entered: dict[str, tuple[Candidate, float]] = {}
 
     def scoring(self, name: str, model: str, rows: pa.Table | None) -> list[Predict]:
@@ -37,7 +42,22 @@ class Board:
         return [] if rows is None else [self.run.prediction(name, model, rows, self.run.scoring_outputs)]
 
     def scored(self, stages: list[Predict], rows: pa.Table | None) -> Any:
-        return None if rows is None else self.run.judged(stages[0], rows)
+        """A test set is taken as it is given. In any other, near-copies count once."""
+        if rows is None:
+            return None
+        judged = self.run.judged(stages[0], rows)
+        if rows is self.run.inputs.test:
+            return judged
+        if (mark := fingerprint(rows)) not in self._groups:
+            self._groups[mark] = near_copy_groups(rows)
+        return judged.grouped(self._groups[mark])
+
+    def prefers(self, one: Candidate, other: Candidate, by_errors: float = 0) -> bool:
+        """Whether a model is better with the classes mixed as in the stream, and also on --val as it is given."""
+        if self.mix is None or not (one.check and other.check):
+            return one.beats(other, by_errors)
+        on_stream = one.check.mixed(self.mix).beats(other.check.mixed(self.mix), by_errors)
+        return bool(on_stream) and (self.run.inputs.val is None or one.beats(other, by_errors))
 
     def enter(self, candidate: Candidate) -> Candidate:
         self._entered[candidate.name] = candidate, self.run.summary.worked
@@ -48,29 +68,49 @@ class Board:
         self.roles.update(roles)
         run, final, baseline = self.run, self.roles["final"], self.roles["baseline"]
         run.deliver(final.model, final.temperature)
+        retire_stale_lists(run)
         on_test = final.test is not None and baseline.test is not None
-        before, after = (baseline.test, final.test) if on_test else (baseline.check, final.check)
+        entries = {role: self._entry(candidate, on_test) for role, candidate in self.roles.items()}
+        metric, has_stream = run.summary.content["metric"], bool(run.inputs.stream)
+        before, after = (
+            None if entries[role]["metrics"][metric] is None else self._judged(self.roles[role], on_test)
+            for role in ("baseline", "final")
+        )
+        if shown := self._judged(final, on_test):
+            run.illustrate({role: candidate.model for role, candidate in self.roles.items()}, shown)
         judged_on = "test" if on_test else "val" if run.inputs.val is not None else "held-out"
-        if after:
-            run.illustrate({role: candidate.model for role, candidate in self.roles.items()}, after)
         run.summary.write(
-            **{role: self._entry(candidate, on_test) for role, candidate in self.roles.items()},
+            **entries,
             judged_on=judged_on if after else None,
-            gain=after.gain_over(before) if before and after else None,
+            gain=after.gain_over(before) if before and after and has_stream else None,
+            has_stream=has_stream,
+            class_mix=None if self.mix is None else dict(zip(run.inputs.classes, self.mix.tolist(), strict=True)),
             models=[
                 {**self._entry(candidate, on_test), "seconds": round(spent, 1), "cost_usd": run.summary.cost(spent)}
                 for candidate, spent in self._entered.values()
             ],
         )
 
+    def _judged(self, candidate: Candidate, on_test: bool) -> Any:
+        """What a model's figures are taken from. Held-out labels stand in for the stream."""
+        if on_test:
+            return candidate.test
+        as_given = self.mix is None or self.run.inputs.val is not None or not candidate.check
+        return candidate.check if as_given else candidate.check.mixed(self.mix)
+
     def _entry(self, candidate: Candidate, on_test: bool) -> dict[str, Any]:
-        description = self.run.description(candidate.model)
-        scored = candidate.test if on_test else candidate.check
+        description, judged = self.run.description(candidate.model), self._judged(candidate, on_test)
+        if judged is None:
+            metrics = {self.run.summary.content["metric"]: None}
+        elif on_test:
+            metrics = judged.figures(candidate.temperature)
+        else:
+            metrics = judged.estimate(candidate.temperature, len(self._entered))
         return {
             "name": candidate.name,
             "key": candidate.model,
             "architecture": description.architecture,
             "size": description.size,
-            "metrics": scored.figures(candidate.temperature) if scored else {self.run.summary.content["metric"]: None},
+            "metrics": metrics,
             "check": candidate.check.value if candidate.check else None,
         }

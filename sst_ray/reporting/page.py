@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import re
 from collections import Counter
 from importlib import resources
 from typing import Any
@@ -11,6 +10,7 @@ import jinja2
 from markupsafe import Markup
 
 from sst_ray import storage
+from sst_ray.redaction import redacted
 from sst_ray.reporting import charts, galleries, standings, words
 from sst_ray.reporting.axes import Axis
 from sst_ray.reporting.mistakes import Mistakes
@@ -21,7 +21,6 @@ from sst_ray.tasks.scales import SCALES
 PAGE = "report.html"
 _MOST_CURVES = 24
 _MOST_CHARACTERS = 1000
-_URL_SECRETS = re.compile(r"(://)(?:[^/\s]*@)?([^\s?#]*)(?:[?#][^\s'\"]*)?")
 
 
 def write_report(run_url: str, image_seconds: float = 0.7) -> None:
@@ -124,4 +123,4 @@ def _fit_to_show(value: Any) -> Any:
     """Every text on the page passes here. A URL loses its user and query, where tokens and signatures are."""
     if not isinstance(value, str) or isinstance(value, Markup) or value.startswith("data:image/jpeg;base64,"):
         return value
-    return _URL_SECRETS.sub(r"\1\2", value)[:_MOST_CHARACTERS]
+    return redacted(value)[:_MOST_CHARACTERS]

@@ -170,7 +170,10 @@ def _value(model: dict[str, Any] | None, scale: Scale) -> Cell:
 
 def _further(metrics: dict[str, Any]) -> dict[str, Cell]:
     share, angle = SCALES["accuracy"], SCALES["mean_angle"]
+    uneven = metrics if metrics.get("uneven") else {}
     columns = {
+        "Balanced": (share, uneven.get("balanced_accuracy")),
+        "Commonest class": (share, uneven.get("commonest_class_accuracy")),
         "k-NN": (share, metrics.get("knn_accuracy")),
         "Forgetting": (share, metrics.get("forgetting")),
         "Intransigence": (share, metrics.get("intransigence")),

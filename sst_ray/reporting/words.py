@@ -30,7 +30,11 @@ def spent(seconds: float, cost: float | None) -> str:
 
 def figure(metrics: dict[str, Any], scale: Scale) -> str:
     low, high = map(scale.show, metrics[f"{scale.key}_interval"])
-    return f"{scale.show(metrics[scale.key])} (95% interval {low} to {high})"
+    line = f"{scale.show(metrics[scale.key])} (95% interval {low} to {high})"
+    if not metrics.get("uneven"):
+        return line
+    balanced, commonest = metrics["balanced_accuracy"], metrics["commonest_class_accuracy"]
+    return f"{line[:-1]}; balanced accuracy {balanced:.1%}; always guessing the commonest class scores {commonest:.1%})"
 
 
 def parameters(params: dict[str, Any]) -> str:
@@ -46,9 +50,15 @@ def outcome(summary: Summary) -> str:
     scale, figures = SCALES[summary["metric"]], summary.get("gain")
     if summary["command"] == "sweep":
         best = summary["best"]
+        if _has_too_few(summary["final"]["metrics"], scale):
+            return f"The best trial has {parameters(best['params'])}, but too few images validated it to give a figure."
         return f"The best trial has {parameters(best['params'])}: {scale.show(best['check'])} on validation images."
+    if not summary.get("has_stream", True):
+        return "The model was trained on the labelled images alone. Give --unlabeled to let it learn from more."
     if not figures:
         remedy = "--test or --val" if summary["command"] == "train" else "--probe-train and --probe-test"
+        if any(_has_too_few(model["metrics"], scale) for model in summary["models"]):
+            remedy = f"more labels, or {'--test' if summary['command'] == 'train' else '--probe-test'}"
         return f"The gain is unmeasured: give {remedy}."
     low, high = map(scale.change, figures["interval"])
     change = f"{scale.change(figures[scale.key])} {scale.difference_unit} (95% interval {low} to {high})"
@@ -67,6 +77,11 @@ def verdict(summary: Summary) -> list[str]:
             lines.append(f"{title}, {model['architecture']} at {model['size']} px{measured}")
     if summary.get("judged_on"):
         lines.append(f"{scale.title} is {_JUDGED_ON[summary['judged_on']].format(**metrics)}.")
+        if summary["judged_on"] == "held-out" and summary.get("class_mix") and metrics["uneven"]:
+            name, share = max(summary["class_mix"].items(), key=lambda entry: entry[1])
+            lines.append(f"Each class counts as it does in the stream, of which about {share:.0%} is {name}.")
+    elif _has_too_few(metrics, scale):
+        lines.append(f"{scale.title} is unknown: too few distinct labelled images could be held out to tell.")
     lines += _continual_lines(metrics)
     skipped = (
         f" Images or shards not used: {summary['skipped']:,}, listed in skipped.csv." if summary["skipped"] else ""
@@ -77,6 +92,11 @@ def verdict(summary: Summary) -> list[str]:
         lines.append(f"Its trials worked for {duration(done)}; apart, they would have needed {duration(alone)}.")
         lines.append(f"Settings of the best trial: {summary['best']['config']}")
     return [*lines, outcome(summary), f"Model: {summary['model']}"]
+
+
+def _has_too_few(metrics: dict[str, Any], scale: Scale) -> bool:
+    """Whether the model was to be judged, but on too few images for a figure."""
+    return metrics[scale.key] is None and "images" in metrics
 
 
 def _continual_lines(metrics: dict[str, Any]) -> list[str]:

@@ -2,6 +2,8 @@
 
 from typing import Any, Protocol, Self
 
+import numpy as np
+
 
 class Judged(Protocol):
     @property
@@ -15,6 +17,12 @@ class Judged(Protocol):
     def best_temperature(self) -> float: ...
 
     def figures(self, temperature: float) -> dict[str, Any]: ...
+
+    def estimate(self, temperature: float, chosen_from: int = 1) -> dict[str, Any]:
+        """The figures, if these images also chose the model among that many. The metric is None if they are too few."""
+
+    def grouped(self, groups: np.ndarray) -> Self:
+        """With the images that share a number counting as one."""
 
     def beats(self, other: Self, by_errors: float = 0) -> bool:
         """Whether these results are better, by that many standard errors."""

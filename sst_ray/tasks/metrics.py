@@ -3,32 +3,51 @@
 from typing import Any
 
 import numpy as np
+from scipy.special import betainc, ndtri
 
 _Z = 1.959964  # 95% of a normal distribution
+LEAST_JUDGES = 10  # images that also chose the model; with fewer, no figure is given
+_ALWAYS_ALLOWED = 0.75  # as a mean score; below it, the mistakes themselves set the temperature
+_UNEVEN = 1.25  # the commonest class over the rarest
 
 
-def wilson_interval(right: float, count: int) -> list[float]:
-    centre = (right + _Z**2 / 2) / (count + _Z**2)
-    half = _Z * np.sqrt(right * (count - right) / count + _Z**2 / 4) / (count + _Z**2)
+def wilson_interval(right: float, count: float, z: float = _Z) -> list[float]:
+    centre = (right + z**2 / 2) / (count + z**2)
+    half = z * np.sqrt(max(0, right * (count - right)) / count + z**2 / 4) / (count + z**2)
     return [max(0.0, float(centre - half)), min(1.0, float(centre + half))]
 
 
-def standard_error(accuracy: float, count: int) -> float:
+def z_after_choosing(models: int) -> float:
+    """How many standard errors the best of several models may owe to luck (Bonferroni)."""
+    return float(-ndtri(0.025 / models))
+
+
+def effective_count(weights: np.ndarray, groups: np.ndarray | None = None) -> float:
+    """The number of independent images of equal weight that would be as exact (Kish)."""
+    totals = weights if groups is None else np.bincount(groups, weights)
+    return float(totals.sum() ** 2 / np.square(totals).sum())
+
+
+def standard_error(accuracy: float, count: float) -> float:
     low, high = wilson_interval(accuracy * count, count)
     return (high - low) / (2 * _Z)
 
 
-def classification_metrics(guesses: np.ndarray, scores: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
+def classification_metrics(
+    guesses: np.ndarray, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None
+) -> dict[str, Any]:
     """From each image's guessed class, the score of that guess, and the true class."""
-    right = guesses == truth
-    counts = np.bincount(truth)
-    recalls = np.bincount(truth, right)[counts > 0] / counts[counts > 0]
-    bins = np.minimum(scores * 10, 9).astype(int)
+    right, weights = guesses == truth, np.ones(len(truth)) if weights is None else weights
+    totals, accuracy = np.bincount(truth, weights), float(np.average(right, weights=weights))
+    recalls = np.bincount(truth, right * weights)[totals > 0] / totals[totals > 0]
+    bins, count = np.minimum(scores * 10, 9).astype(int), effective_count(weights)
     return {
-        "accuracy": float(right.mean()),
-        "accuracy_interval": wilson_interval(right.sum(), len(right)),
+        "accuracy": accuracy,
+        "accuracy_interval": wilson_interval(accuracy * count, count),
         "balanced_accuracy": float(recalls.mean()),
-        "calibration_error": float(np.abs(np.bincount(bins, right - scores)).sum() / len(right)),
+        "commonest_class_accuracy": float(totals.max() / totals.sum()),
+        "uneven": bool(totals.max() > _UNEVEN * totals[totals > 0].min()),
+        "calibration_error": float(np.abs(np.bincount(bins, (right - scores) * weights)).sum() / weights.sum()),
         "images": len(right),
     }
 
@@ -39,13 +58,15 @@ def confusions(guesses: np.ndarray, truth: np.ndarray) -> list[list[int]]:
     return np.column_stack([pairs, counts]).tolist()
 
 
-def paired_gain(before: np.ndarray, after: np.ndarray) -> dict[str, Any]:
-    """McNemar's exact test on which images each of two models got right, with an Agresti-Min interval."""
-    won, lost, count = int((after & ~before).sum()), int((before & ~after).sum()), len(before)
+def paired_gain(before: np.ndarray, after: np.ndarray, counts: np.ndarray | None = None) -> dict[str, Any]:
+    """McNemar's exact test on which images each of two models got right, with an Agresti-Min interval.
+
+    `counts` says how much of an independent image each one is.
+    """
+    counts = np.ones(len(before)) if counts is None else counts
+    won, lost, count = (float(part.sum()) for part in (counts[after & ~before], counts[before & ~after], counts))
     changed = won + lost
-    steps = np.arange(1, min(won, lost) + 1)
-    log_ways = np.concatenate([[0], np.cumsum(np.log((changed - steps + 1) / steps))])
-    p_value = min(1.0, 2 * float(np.exp(log_ways - changed * np.log(2)).sum()))
+    p_value = min(1.0, 2 * float(betainc(max(won, lost), min(won, lost) + 1, 0.5))) if changed else 1.0
     centre = (won - lost) / (count + 2)
     half = _Z * np.sqrt(changed + 1 - (won - lost) ** 2 / (count + 2)) / (count + 2)
     return {
@@ -57,9 +78,8 @@ def paired_gain(before: np.ndarray, after: np.ndarray) -> dict[str, Any]:
 
 
 def brier_scores(scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """Each image's squared error after calibration. On few images it ranks models more steadily than accuracy."""
-    calibrated = tempered(scores, best_temperature(scores, truth))
-    return np.square(calibrated).sum(1) - 2 * calibrated[np.arange(len(truth)), truth] + 1
+    """Each image's squared error. On few images it ranks calibrated models more steadily than accuracy."""
+    return np.square(scores).sum(1) - 2 * scores[np.arange(len(truth)), truth] + 1
 
 
 def tempered(scores: np.ndarray, temperature: float) -> np.ndarray:
@@ -68,18 +88,20 @@ def tempered(scores: np.ndarray, temperature: float) -> np.ndarray:
     return raised / raised.sum(1, keepdims=True)
 
 
-def best_temperature(scores: np.ndarray, truth: np.ndarray) -> float:
-    """The temperature that brings held-out scores nearest the truth.
+def best_temperature(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None) -> float:
+    """The temperature that brings held-out scores nearest the truth. An image with weight 1 counts once.
 
-    The error is squared, since log loss lets a few confident mistakes make every score timid. Targets are smoothed by
-    one image's worth, so that a small sample with no mistakes does not give certainty.
+    The error is squared, since log loss lets a few confident mistakes make every score timid. A small sample with no
+    mistakes would give certainty, so the mean score is kept under the accuracy that Laplace's rule expects.
     """
-    scores, truth = scores[:: 1 + len(truth) // 5000], truth[:: 1 + len(truth) // 5000]
-    trust = 1 - 1 / (len(truth) + 2)
+    weights = np.ones(len(truth)) if weights is None else weights
+    scores, truth, weights = (part[:: 1 + len(truth) // 5000] for part in (scores, truth, weights))
+    most = max((weights @ (scores.argmax(1) == truth) + 1) / (weights.sum() + 2), _ALWAYS_ALLOWED)
 
-    def loss(temperature: float) -> float:
+    def loss(temperature: float) -> tuple[float, float]:
         calibrated = tempered(scores, temperature)
-        return float(np.square(calibrated).sum() - 2 * trust * calibrated[np.arange(len(truth)), truth].sum())
+        excess = np.average(calibrated.max(1), weights=weights) - most
+        return max(0.0, float(excess)), float(weights @ brier_scores(calibrated, truth))
 
     coarse = min(np.geomspace(0.02, 20, 13), key=loss)
     return float(min(coarse * np.geomspace(0.6, 1.7, 13), key=loss))

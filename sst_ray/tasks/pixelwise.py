@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import stdtrit
 
 from sst_ray.models.description import Description
+from sst_ray.tasks.metrics import LEAST_JUDGES
 from sst_ray.tasks.normals import Normals
 from sst_ray.tasks.pixel_task import PixelTask
 from sst_ray.tasks.scales import SCALES
@@ -46,6 +48,22 @@ class Tallied:
             **self.task.metrics(self.tallies.sum(0)),
             "images": len(self.tallies),
         }
+
+    def estimate(self, temperature: float = 1.0, chosen_from: int = 1) -> dict[str, Any]:
+        """Resampling a few images understates their spread, so the interval is Student's."""
+        count, scale = len(self.tallies), SCALES[self.task.metric]
+        if count < LEAST_JUDGES:
+            return {scale.key: None, "images": count}
+        error = scale.sign * self.error * (count / (count - 1)) ** 0.5
+        ends = self.value + error * stdtrit(count - 1, np.array([0.025 / chosen_from, 0.975]))
+        most = 1 if scale.sign > 0 else 180
+        return self.figures() | {f"{scale.key}_interval": np.sort(ends).clip(0, most).tolist()}
+
+    def grouped(self, groups: np.ndarray) -> "Tallied":
+        _, numbers, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        means = np.zeros((len(sizes), self.tallies.shape[1]))
+        np.add.at(means, numbers, self.tallies / sizes[numbers, None])
+        return Tallied(self.task, means)
 
     def beats(self, other: "Tallied", by_errors: float = 0) -> bool:
         lead = SCALES[self.task.metric].sign * (self.value - other.value)

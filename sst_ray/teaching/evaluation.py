@@ -21,10 +21,12 @@ class Examples(NamedTuple):
     def where(self, chosen: torch.Tensor) -> "Examples":
         return Examples(self.features[chosen], self.labels[chosen])
 
-    def split(self) -> tuple["Examples", "Examples"]:
-        """Most for training, and some of each class for validation."""
-        held = folds(self.labels, 10 if len(self.labels) > 5000 else 5)[-1]
-        return self.where(~held), self.where(held)
+    def split(self, groups: torch.Tensor | None = None) -> tuple["Examples", "Examples"]:
+        """Most for training, and some of each class for validation. With one label a class, both are all of them."""
+        masks = [held for held in folds(self.labels, 10 if len(self.labels) > 5000 else 5, groups) if held.any()]
+        if not masks:
+            return self, self
+        return self.where(~masks[-1]), self.where(masks[-1])
 
 
 def linear_probe(train: Examples, val: Examples, classes: int, rate: float) -> Head:

@@ -86,9 +86,14 @@ def sharpness(logits: torch.Tensor, confidence: float) -> float:
     return float(middle)
 
 
-def folds(labels: torch.Tensor, count: int) -> list[torch.Tensor]:
-    """Masks that each hold out a share of every class."""
-    shuffled = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
-    fold = torch.empty_like(labels)
-    fold[shuffled[labels[shuffled].argsort(stable=True)]] = torch.arange(len(labels)) % count
-    return [fold == number for number in range(min(count, len(labels)))]
+def folds(labels: torch.Tensor, count: int, groups: torch.Tensor | None = None) -> list[torch.Tensor]:
+    """Masks that each hold out a share of every class. `groups` gives each image the first of its near-copies.
+
+    A group stays in one fold. No fold takes all of a class, so a class with one group is never held out.
+    """
+    firsts, groups = (torch.arange(len(labels)) if groups is None else groups).unique(return_inverse=True)
+    shuffled = torch.randperm(len(firsts), generator=torch.Generator().manual_seed(0))
+    fold = torch.empty_like(firsts)
+    fold[shuffled[labels[firsts][shuffled].argsort(stable=True)]] = torch.arange(len(firsts)) % count
+    masks = [fold[groups] == number for number in range(min(count, len(firsts)))]
+    return [mask & torch.isin(labels, labels[~mask]) for mask in masks]

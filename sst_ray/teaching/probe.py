@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 
-from sst_ray.tasks.metrics import brier_scores
-from sst_ray.teaching.linear import Head, Space, fit_labels, folds, sharpness
+from sst_ray.teaching.linear import Head, Space, fit_labels, sharpness
+from sst_ray.teaching.validation import Labels
 
-FOLDS = 5
 CONFIDENCE = 0.8  # logits are brought to a common scale, from which calibration starts
 
 
@@ -30,32 +28,30 @@ class Probe:
     shrink: float
 
 
-def fit_probes(embeddings: torch.Tensor, labels: torch.Tensor, class_count: int, taps: int) -> list[Probe]:
+def fit_probes(embeddings: torch.Tensor, labels: Labels, taps: int) -> list[Probe]:
     """A probe for each choice of taps and shrinkage, best first."""
-    targets, width = F.one_hot(labels, class_count).float(), embeddings.shape[1]
+    targets, width = labels.targets, embeddings.shape[1]
     probes = []
     for choice, groups in tap_choices(taps, width).items():
         space = Space.of(embeddings, groups)
         points = space(embeddings)
         for shrink in (0.1, 1.0, 4.0):
-            logits = torch.empty_like(targets)
-            for held in folds(labels, FOLDS):
+            head, logits = fit_labels(points, targets, shrink), torch.zeros_like(targets)
+            for held in labels.folds:
                 logits[held] = fit_labels(points[~held], targets[~held], shrink)(points[held])
-            factor = sharpness(logits, CONFIDENCE)
+            factor = sharpness(logits[labels.checked] if labels.folds else head(points), CONFIDENCE)
             scores = (logits * factor).softmax(1)
-            head = space.lift(fit_labels(points, targets, shrink).scaled(factor), width)
-            probes.append(
-                Probe(head, scores, float(brier_scores(scores.numpy(), labels.numpy()).mean()), choice, shrink)
-            )
+            loss = labels.scored(scores).loss
+            probes.append(Probe(space.lift(head.scaled(factor), width), scores, loss, choice, shrink))
     return sorted(probes, key=lambda probe: probe.loss)
 
 
-def accuracy_kept(embeddings: torch.Tensor, changed: torch.Tensor, labels: torch.Tensor) -> float:
+def accuracy_kept(embeddings: torch.Tensor, changed: torch.Tensor, labels: Labels) -> float:
     """Held-out accuracy on changed images, such as turned ones, as a share of that on the images as they are."""
     space = Space.of(embeddings, [slice(None)])
-    points, others, targets = space(embeddings), space(changed), F.one_hot(labels).float()
+    points, others, targets = space(embeddings), space(changed), labels.targets
     right = torch.zeros(2)
-    for held in folds(labels, FOLDS):
+    for held in labels.folds:
         head = fit_labels(points[~held], targets[~held], 1.0)
-        right += torch.stack([(head(view[held]).argmax(1) == labels[held]).sum() for view in (points, others)])
-    return float((right[1] + 1) / (right[0] + 1))
+        right += torch.stack([(head(view[held]).argmax(1) == labels.truth[held]).sum() for view in (points, others)])
+    return float((right[1] + 1) / (right[0] + 1)) if labels.folds else 0.0

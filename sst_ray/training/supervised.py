@@ -45,19 +45,21 @@ class Supervised(OnSquares):
 
 
 class AdaptiveMatch(Supervised):
-    """FixMatch for short budgets. Guesses are evened out over the classes (ReMixMatch, Berthelot et al. 2020), and
-    the threshold follows the model's mean confidence (FreeMatch, Wang et al. 2023). Tables: stream, labels.
+    """FixMatch for short budgets. Guesses are aligned to the option `mix`, the classes' shares (ReMixMatch, Berthelot
+    et al. 2020), and the threshold follows the mean confidence (FreeMatch, Wang et al. 2023). Tables: stream, labels.
     """
 
     THRESHOLD = 0.95  # the most that it rises to
 
+    mix: torch.Tensor
     class_shares: torch.Tensor
     threshold: torch.Tensor
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         classes = self.model.head.out_features
-        self.register_buffer("class_shares", torch.full([classes], 1 / classes))
+        self.register_buffer("mix", torch.tensor(setup.options.get("mix", [1 / classes] * classes)), persistent=False)
+        self.register_buffer("class_shares", self.mix.clone())
         self.register_buffer("threshold", torch.tensor(0.7))
 
     def forward(self, batches: list[Batch], random: np.random.Generator) -> torch.Tensor:
@@ -77,6 +79,7 @@ class AdaptiveMatch(Supervised):
 
     def _guess(self, scores: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         self.class_shares.lerp_(distributed.total(scores.sum(0)) / self.sizes[0], 0.02)
-        confidence, guess = F.normalize(scores / self.class_shares.clamp(min=1e-6) ** 2, p=1, dim=1).max(1)
+        boost = (self.mix / self.class_shares.clamp(min=1e-6)) ** 2
+        confidence, guess = F.normalize(scores * boost, p=1, dim=1).max(1)
         self.threshold.lerp_(distributed.total(confidence.sum()) / self.sizes[0], 0.02)
         return guess, confidence >= self.threshold.clamp(max=self.THRESHOLD)

@@ -13,6 +13,7 @@ from sst_ray.teaching.probe import accuracy_kept, fit_probes
 from sst_ray.teaching.relatedness import relatedness
 from sst_ray.teaching.review import worth_labelling
 from sst_ray.teaching.spread import Spreader
+from sst_ray.teaching.validation import Labels
 
 
 def clusters(classes, width=48, noise=1.6):
@@ -45,8 +46,8 @@ def accuracy(head, points, labels):
 def test_the_stream_improves_on_the_labels_alone(labels, stream, noise):
     draw = clusters(len(labels), noise=noise)
     (points, truth), (unlabelled, _), test = draw(labels), draw(stream), draw([3000 // len(labels)] * len(labels))
-    before = accuracy(fit_probes(points, truth, len(labels), taps=0)[0].head, *test)
-    head, soft = Spreader(points, unlabelled).fit(F.one_hot(truth).float())
+    before = accuracy(fit_probes(points, Labels(truth, len(labels)), taps=0)[0].head, *test)
+    head, soft, _ = Spreader(points, unlabelled).fit(F.one_hot(truth).float())
     assert 1 - accuracy(head, *test) < 0.8 * (1 - before)
     torch.testing.assert_close(soft.sum(1), torch.ones(len(soft)))
 
@@ -61,18 +62,19 @@ def test_cross_validation_keeps_the_better_of_the_plain_and_the_refined_head(mon
         head, *rest = result if isinstance(result := original(*given), tuple) else [result]
         noisy = Head(head.weight + 2 * head.weight.std() * torch.randn_like(head.weight), head.bias)
         spoilt_accuracies.append(accuracy(noisy, *test))
-        return (noisy, *rest) if rest else noisy
+        return result._replace(head=noisy) if rest else noisy
 
     monkeypatch.setattr(Spreader, spoilt, with_a_noisy_head)
-    head, _, held_out = Spreader(points, unlabelled).checked(truth, 6)
-    assert min(accuracy(head, *test), held_out.value) > max(spoilt_accuracies) + 0.05
+    spread, held_out = Spreader(points, unlabelled).checked(Labels(truth, 6))
+    assert min(accuracy(spread.head, *test), Labels(truth, 6).scored(held_out).value) > max(spoilt_accuracies) + 0.05
 
 
 def test_one_label_a_class_gives_a_working_head():
     draw = clusters(5, noise=0.5)
-    probe = fit_probes(*draw([1] * 5), 5, taps=0)[0]
+    points, truth = draw([1] * 5)
+    probe = fit_probes(points, Labels(truth, 5), taps=0)[0]
     assert accuracy(probe.head, *draw([50] * 5)) > 0.9
-    assert probe.held_out.isfinite().all()
+    assert Labels(truth, 5).scored(probe.held_out).estimate(1)["accuracy"] is None
 
 
 def test_unrelated_images_are_told_from_related_ones():
@@ -101,7 +103,8 @@ def test_folds_hold_out_each_image_once_and_share_out_each_class():
 
 
 def test_a_change_that_swaps_classes_is_noticed():
-    points, labels = clusters(4, noise=0.5)([20] * 4)
+    points, truth = clusters(4, noise=0.5)([20] * 4)
+    labels = Labels(truth, 4)
     assert accuracy_kept(points, points + 0.1 * torch.randn_like(points), labels) > 0.95
     assert accuracy_kept(points, points.flip(0), labels) < 0.2
 

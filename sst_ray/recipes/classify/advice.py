@@ -5,8 +5,9 @@ import pyarrow as pa
 
 from sst_ray import storage
 from sst_ray.recipes.classify.run import Run
+from sst_ray.recipes.label_next import write_label_next
 from sst_ray.reporting.tables import csv_bytes
-from sst_ray.tasks.metrics import best_temperature, tempered
+from sst_ray.tasks.metrics import tempered
 from sst_ray.tasks.scored import Scored
 from sst_ray.tasks.targets import matrix
 
@@ -18,16 +19,9 @@ def write_least_sure(run: Run, labels: pa.Table) -> None:
     write_label_next(run, labels.take(np.argsort(scores[:, 0] - scores[:, 1], kind="stable")[:MOST_LISTED]))
 
 
-def write_label_next(run: Run, rows: pa.Table) -> None:
-    table = rows.select(["source", "key", "label", "score"]).to_pylist()
-    lines = [[row["source"], row["key"], row["label"], round(row["score"], 4)] for row in table]
-    storage.write_bytes(f"{run.settings.out}/label_next.csv", csv_bytes([["source", "key", "guess", "score"], *lines]))
-    storage.write_table(f"{run.settings.out}/label_next.parquet", rows)
-
-
 def write_doubtful_labels(run: Run, held_out: Scored) -> None:
     """Labels that a model which never saw them disagrees with, the least believable first."""
-    scores = tempered(held_out.scores, best_temperature(held_out.scores, held_out.truth))
+    scores = tempered(held_out.scores, held_out.best_temperature())
     rows = run.inputs.labeled if held_out.places is None else run.inputs.labeled.take(held_out.places)
     belief = scores[np.arange(len(scores)), held_out.truth]
     doubted = [at for at in np.argsort(belief, kind="stable") if not held_out.right[at]][:MOST_LISTED]

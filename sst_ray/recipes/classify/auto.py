@@ -4,12 +4,13 @@
     a round    for each source: embed a slice, keep what is related, spread the labels over it, refit the head
     a round    with the time that is left: a network learns the head's soft labels
 
-What is delivered is the best of these on --val or on held-out labels.
+What is delivered is the best of these on --val or on held-out labels, with the classes weighted as in the stream.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import torch
 
 from sst_ray.data.slices import shuffled
 from sst_ray.models.origins import Origin
@@ -20,14 +21,16 @@ from sst_ray.recipes.classify.run import Run
 from sst_ray.recipes.classify.students import Student, run_lessons
 from sst_ray.recipes.classify.symmetry import safe_augment
 from sst_ray.recipes.classify.teacher import Probed, Trunk, labels_only_teacher, other_architecture
+from sst_ray.recipes.label_next import write_label_next
 from sst_ray.recipes.measure import STEP_COST, inference_rate
 from sst_ray.recipes.plan import Phase
 from sst_ray.recipes.run import CLOSING_SECONDS
 from sst_ray.recipes.self_training import NOTHING_HELPED
 from sst_ray.stages.predict import Predict
 from sst_ray.stages.predictor import Outputs
-from sst_ray.tasks.metrics import best_temperature, tempered
+from sst_ray.tasks.metrics import tempered
 from sst_ray.tasks.scored import Scored
+from sst_ray.teaching.relatedness import LEAST_LABELS
 
 _MOST_SLICE = 1_000_000  # each image's embedding is stored, at about 9 kB
 _INT8_SPEEDUP = 2.5  # at most; labelling stops at its deadline if it is less
@@ -101,8 +104,11 @@ class _Auto:
         self.stream = refit(f"{name}/refit", self.teacher, self.slices, like)
         if self.stream.related:
             candidate = self.board.enter(self.teacher.trunk.candidate(name, self.stream.key))
-            self.head = candidate if candidate.beats(self.probe) else self.probe
-            self.best = candidate if candidate.beats(self.best) else self.best
+            self.board.mix = self.stream.mix
+            # With no label to spare, a stream that has passed the filter is the better bet.
+            untested = not candidate.check and len(run.inputs.labeled) >= LEAST_LABELS
+            self.head = candidate if untested or self.board.prefers(candidate, self.probe) else self.probe
+            self.best = candidate if untested or self.board.prefers(candidate, self.best) else self.best
             self.publish()
 
     def _plan_labelling(self, rate: float, available: int) -> dict[str, float]:
@@ -152,7 +158,7 @@ class _Auto:
         # Without --val a network's check is a rough one, and a small network seldom passes its teacher.
         margin = _NETWORK_MARGIN if run.inputs.val is None else 0
         for network in trained:
-            self.best = network if network.beats(self.best, margin) else self.best
+            self.best = network if self.board.prefers(network, self.best, margin) else self.best
         if with_own:
             self.own = trained.pop(0)
             self.baseline = self.own if self.own.beats(self.baseline, margin) else self.baseline
@@ -175,20 +181,17 @@ class _Auto:
             origin = Origin.of("resnet50" if affordable else "resnet18", "pretrained")
         return Student.sized(run, self.board, origin or trunk.origin, safe_augment(run, self.quickest), seconds)
 
-    def _deflate(self, student: Scored) -> Scored:
+    def _deflate(self, student: np.ndarray) -> Scored:
         """A student never sees the true labels, but its teacher did, so its scores on them are too good.
 
         A linear head taught in the same way has the same advantage, and cross-validation shows how large that is.
         """
         assert self.stream
         stored = self.teacher.trunk.stored_head(self.stream.key)
-        own, fair, flattered = (
-            tempered(scores, best_temperature(scores, student.truth))
-            for scores in (student.scores, stored["held_out"].numpy(), stored["imitation"].numpy())
-        )
+        found = list(map(self.run.labels.scored, (torch.from_numpy(student), stored["held_out"], stored["imitation"])))
+        own, fair, flattered = (tempered(each.scores, each.best_temperature()) for each in found)
         scores = np.clip(own + fair - flattered, 0.1 * own, None)
-        temperature = best_temperature(student.scores, student.truth)
-        return Scored(tempered(scores, 1 / temperature), student.truth)  # on the student's own scale again
+        return replace(found[0], scores=tempered(scores, 1 / found[0].best_temperature()))  # on its own scale again
 
     def publish(self) -> None:
         if not self.wanted:
@@ -198,14 +201,14 @@ class _Auto:
             for student in self.students:
                 # Few labels check the fine-tune, and a taught network is the better bet when they cannot tell.
                 margin = 1 if final is self.own and self.run.inputs.val is None else 0
-                final = final if final.beats(student, margin) else student
+                final = final if self.board.prefers(final, student, margin) else student
             self.board.publish(baseline=self.baseline, final=final, own_finetune=self.own)
 
     def conclude(self) -> None:
         run, stream = self.run, self.stream
         advice.write_doubtful_labels(run, self.teacher.trunk.held_out(self.head.model))
         if stream and stream.related:
-            advice.write_label_next(run, stream.worth_labelling())
+            write_label_next(run, stream.worth_labelling())
             run.summary.content["pseudo_labels"] = f"stages/{stream.key}/labels.parquet"
         if stream and (unused := stream.seen - stream.related):
             run.note(f"{unused:,} of {stream.seen:,} stream images look unrelated, and were not used.")

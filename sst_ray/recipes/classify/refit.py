@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import torch
 
 from sst_ray import storage
 from sst_ray.data.rows import SCHEMA, fingerprint
 from sst_ray.recipes.classify.advice import MOST_LISTED
-from sst_ray.recipes.classify.teacher import Probed, embeddings_of, true_classes
+from sst_ray.recipes.classify.teacher import Probed, embeddings_of
 from sst_ray.recipes.labelling import SOFT_TOP, usable_parts
 from sst_ray.stages.predict import Predict
 from sst_ray.stages.stage import Record
-from sst_ray.tasks.metrics import best_temperature
 from sst_ray.tasks.scored import Scored
 from sst_ray.tasks.targets import with_scores
 from sst_ray.teaching.linear import Head, Space
@@ -34,6 +34,7 @@ class Refit:
     folder: str
     seen: int
     related: int  # if none, there is no head and there are no labels
+    mix: np.ndarray | None  # the share of the related images that each class is estimated to have
 
     def labels(self) -> pa.Table:
         return storage.read_table(f"{self.folder}/labels.parquet")
@@ -52,15 +53,19 @@ def refit(name: str, probe: Probed, slices: list[Predict], like: Predict) -> Ref
     run = probe.trunk.run
     columns = ["source", "key", "label", "stamp", "decoding"]
     usable = [[stage.key, *map(fingerprint, usable_parts(run, stage, columns))] for stage in slices]
-    stage = run.here(name, ["refit", probe.key, usable, like.key], _Refitting(probe, slices, like).work)
+    identity = run.revised(["refit", probe.key, usable, like.key], [2])
+    stage = run.here(name, identity, _Refitting(probe, slices, like).work)
     record = stage.record() or {}
-    return Refit(stage.key, stage.folder, record["images"], record["related"])
+    mix = np.array(record["mix"]) if "mix" in record else None
+    return Refit(stage.key, stage.folder, record["images"], record["related"], mix)
 
 
 class _Fitted(NamedTuple):
     head: Head
     imitation: Head
-    held_out: Scored
+    held_out: torch.Tensor
+    check: Scored  # the same, with each class counting as it does in the stream
+    mix: torch.Tensor
     judge: Head | None  # positive for the images that it was fitted to; None for all
 
 
@@ -75,13 +80,15 @@ class _Refitting:
         fitted = self._best_fit() if len(self._sample) >= _LEAST_IMAGES else None
         if fitted is None:
             return {"images": self._stride * len(self._sample), "related": 0}
+        used = _related(fitted.judge, self._points).nonzero()[:, 0]
         trunk.store_head(
             folder,
             self._space.lift(fitted.head, trunk.labelled.shape[1]),
-            held_out=torch.from_numpy(fitted.held_out.scores),
+            torch.cat([trunk.labelled, self._sample[used[:: 1 + len(used) // 1000]]]),
+            held_out=fitted.held_out,
             imitation=fitted.imitation(self._space(trunk.labelled)).softmax(1),
         )
-        return self._relabel(folder, fitted)
+        return self._relabel(folder, fitted) | {"mix": fitted.mix.tolist()}
 
     def _parts(self) -> Iterator[pa.Table]:
         return (part for stage in self.slices for part in usable_parts(self.probe.trunk.run, stage))
@@ -101,27 +108,32 @@ class _Refitting:
         groups = tap_choices(trunk.taps, trunk.labelled.shape[1])[self.probe.taps]
         return Space.of(torch.cat([trunk.labelled, self._sample[:: 1 + len(self._sample) // 8000]]), groups)
 
+    @cached_property
+    def _points(self) -> torch.Tensor:
+        return self._space(self._sample)
+
     def _best_fit(self) -> _Fitted | None:
-        stream = self._space(self._sample)
+        stream = self._points
         judge = relatedness(self._space(embeddings_of(self.like.result(["embedding"]))), stream)
         kept = stream[_related(judge, stream)]
         enough = len(kept) >= max(_LEAST_IMAGES, 0.03 * len(stream))  # fewer are the judge's own mistakes
         best = self._fit(kept, judge) if enough else None
         if len(kept) < len(stream) / 2:  # images from another camera look unrelated, and may still help
             whole = self._fit(stream, None)
-            rivals = [self.probe.trunk.held_out(self.probe.key), *([best.held_out] if best else [])]
-            if all(whole.held_out.beats(rival, 2) for rival in rivals):
+            rivals = [self.probe.trunk.held_out(self.probe.key), *([best.check] if best else [])]
+            if all(whole.check.beats(rival, 2) for rival in rivals):
                 return whole
         return best
 
     def _fit(self, stream: torch.Tensor, judge: Head | None) -> _Fitted:
         trunk = self.probe.trunk
         spreader = Spreader(self._space(trunk.labelled), stream)
-        head, soft, held_out = spreader.checked(true_classes(trunk.run), len(trunk.run.inputs.classes))
-        return _Fitted(head, spreader.imitation(soft), held_out, judge)
+        (head, soft, mix), held_out = spreader.checked(trunk.run.labels)
+        check = trunk.run.labels.scored(held_out).mixed(mix.numpy())
+        return _Fitted(head, spreader.imitation(soft), held_out, check, mix, judge)
 
     def _relabel(self, folder: str, fitted: _Fitted) -> Record:
-        head = fitted.head.scaled(1 / best_temperature(fitted.held_out.scores, fitted.held_out.truth))
+        head = fitted.head.scaled(1 / fitted.check.best_temperature())
         classes, tables, first, seen = self.probe.trunk.run.inputs.classes, [], [], 0
         for part in self._parts():
             points = self._space(embeddings_of(part))

@@ -1,19 +1,20 @@
 """A run that trains a classifier."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import torch
 
-from sst_ray import storage
 from sst_ray.config.train import TrainSettings
 from sst_ray.data import shots
 from sst_ray.data.load import typical_side
+from sst_ray.data.near_copies import near_copy_groups
 from sst_ray.data.options import Role
 from sst_ray.recipes.inputs import Sources, classes_of, joined, refuse_unknown_classes
 from sst_ray.recipes.labelling import SOFT_TOP, in_order_of, pseudo_labels
+from sst_ray.recipes.run import Computed
 from sst_ray.recipes.self_training import SelfTraining, TrainInputs, read_sets
 from sst_ray.stages.predict import Predict
 from sst_ray.stages.predictor import Outputs
@@ -21,12 +22,23 @@ from sst_ray.tasks import metrics
 from sst_ray.tasks.judged import Judged
 from sst_ray.tasks.scored import Scored
 from sst_ray.tasks.targets import class_numbers, dense_scores, with_hard_targets
-from sst_ray.teaching.linear import folds
+from sst_ray.teaching.validation import Labels
 
 
 @dataclass
 class Run(SelfTraining):
     scoring_outputs = Outputs(top=100)
+
+    @cached_property
+    def labels(self) -> Labels:
+        return labels_of(
+            self.inputs.labeled,
+            self.inputs.classes,
+        )
+
+    def revised(self, identity: list[Any], revision: list[Any]) -> list[Any]:
+        """The identity of a stage whose method has changed since format 1. One that was finished then is reused."""
+        return identity if Computed(name="", store=self.store, inputs=identity).record() else [*identity, *revision]
 
     def teach(self, name: str, teacher: str, rows: pa.Table, deadline: float | None) -> tuple[pa.Table, dict[str, Any]]:
         outputs = Outputs(top=SOFT_TOP if self.settings.pseudo_labels == "soft" else 1, signature=True)
@@ -42,7 +54,7 @@ class Run(SelfTraining):
     def illustrate(self, roles: dict[str, str], judged: Judged) -> None:
         assert isinstance(judged, Scored)
         pairs = metrics.confusions(judged.scores.argmax(1), judged.truth)
-        storage.write_json(f"{self.settings.out}/confusions.json", {"classes": self.inputs.classes, "pairs": pairs})
+        self.summary.attach("confusions.json", {"classes": self.inputs.classes, "pairs": pairs})
 
 
 def read_inputs(settings: TrainSettings, sources: Sources) -> TrainInputs:
@@ -60,12 +72,12 @@ def read_inputs(settings: TrainSettings, sources: Sources) -> TrainInputs:
             refuse_unknown_classes(sets[role], classes, f"--{role}")
     labeled = sets.pop("labeled")
     if settings.hold_out and sets["val"] is None:
-        held = a_fifth(labeled, classes)
-        labeled, sets["val"] = labeled.filter(~held), labeled.filter(held)
+        held = labels_of(labeled, classes).a_fifth.numpy()
+        labeled, sets["val"] = labeled.filter(~held), labeled.filter(held) if held.any() else None
     side = typical_side(labeled, settings.framing)
     return TrainInputs(classes=classes, side=side, labeled=with_hard_targets(labeled, classes), **sets)
 
 
-def a_fifth(rows: pa.Table, classes: list[str]) -> np.ndarray:
-    """Marks a fifth of each class."""
-    return folds(torch.from_numpy(class_numbers(rows, classes)), 5)[-1].numpy()
+def labels_of(rows: pa.Table, classes: list[str]) -> Labels:
+    groups = near_copy_groups(rows)
+    return Labels(torch.from_numpy(class_numbers(rows, classes)), len(classes), torch.from_numpy(groups))

@@ -1,8 +1,11 @@
 """`auto` without outside weights. There is no better teacher than the student, so it teaches itself as it trains."""
 
-import pyarrow as pa
+from functools import partial
 
-from sst_ray.recipes.board import Board
+import pyarrow as pa
+import torch
+
+from sst_ray.recipes.board import Board, Candidate
 from sst_ray.recipes.classify import advice
 from sst_ray.recipes.classify.run import Run
 from sst_ray.recipes.classify.students import Student, run_lessons
@@ -13,6 +16,8 @@ from sst_ray.recipes.plan import Phase
 from sst_ray.recipes.run import CLOSING_SECONDS
 from sst_ray.recipes.self_training import NOTHING_HELPED
 from sst_ray.stages.predictor import Outputs
+from sst_ray.tasks.targets import class_numbers
+from sst_ray.teaching.class_mix import estimate_mix
 
 _BASELINE_SHARE = 0.2
 _LABEL_SHARE = 0.08
@@ -52,10 +57,15 @@ def self_train(run: Run, phases: list[Phase]) -> None:
 
         reserve = CLOSING_SECONDS + scoring
         seconds = phase.decide("self-train", lambda: run.phase.left() - run.runtime.train_start_seconds) - reserve
-        lesson = student.consistent(f"round-{number}", lesson.checked, stream, seconds)
+        mix = _class_mix(run, best, stream)
+        board.mix = mix.numpy()
+        taught = partial(student.consistent, f"round-{number}", lesson.checked, stream, seconds)
+        lesson = taught(None)  # as in format 1, whose finished fits are reused
+        if not lesson.fits[0].record():
+            lesson = taught([round(share, 4) for share in mix.tolist()])
         [latest] = run_lessons(run, [lesson], reserve)
         # So few labels are held out that a tie is likely, and then the model that saw more data is the better bet.
-        best = best if best.beats(latest, 0 if run.inputs.val is not None else 0.5) else latest
+        best = best if board.prefers(best, latest, 0 if run.inputs.val is not None else 0.5) else latest
         board.publish(final=best)
 
     if streams:
@@ -64,3 +74,12 @@ def self_train(run: Run, phases: list[Phase]) -> None:
         advice.write_doubtful_labels(run, best.check)
     if streams and best is baseline:
         run.note(NOTHING_HELPED)
+
+
+def _class_mix(run: Run, teacher: Candidate, stream: pa.Table) -> torch.Tensor:
+    labels = run.labels
+    counts = torch.from_numpy(class_numbers(stream, run.inputs.classes)).bincount(minlength=labels.classes)
+    # A few held-out labels may all be right by chance.
+    check = teacher.check
+    error_rate = (len(check) * (1 - check.value) + 1) / (len(check) + 2) if check else 0.5
+    return estimate_mix(counts.float(), error_rate, labels.targets.sum(0))

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import torch
 
 from sst_ray.config.schedule import Augment, Schedule
 from sst_ray.models.origins import Origin
 from sst_ray.recipes.board import Board, Candidate
-from sst_ray.recipes.classify.run import Run, a_fifth
+from sst_ray.recipes.classify.run import Run
 from sst_ray.recipes.measure import STEP_COST, inference_rate
 from sst_ray.stages.fit import Fit
 from sst_ray.stages.predict import Predict
@@ -76,31 +77,30 @@ class Student:
         rate = pace * lr * (batch / 64) ** 0.5
         return Schedule(epochs=epochs, seconds=max(1, seconds), batch=batch, lr=rate, augment=augment).but(**changes)
 
-    def held_out(self) -> tuple[pa.Table, pa.Table, np.ndarray | None]:
-        """Labels to train on, labels to check on, and where the latter are in the labelled set."""
+    def held_out(self) -> tuple[pa.Table, torch.Tensor | None]:
+        """Labels to train on, and the marks of those that are held out to check on, if any are."""
         inputs = self.run.inputs
-        if inputs.val is not None:
-            return inputs.labeled, inputs.val, None
-        held = a_fifth(inputs.labeled, inputs.classes)
-        return inputs.labeled.filter(~held), inputs.labeled.filter(held), np.flatnonzero(held)
+        if inputs.val is not None or not (held := self.run.labels.a_fifth).any():
+            return inputs.labeled, None
+        return inputs.labeled.filter(~held.numpy()), held
 
     def on_labels(self, name: str, seconds: float) -> Lesson:
         """Fine-tuning on the labels alone. Those held out to check it join in for the last quarter."""
-        train, check, places = self.held_out()
+        train, held = self.held_out()
         epochs = max(100 if self.origin.init != "scratch" else 1000, 20_000 / len(train))
-        share = 1 if places is None else 0.75
+        share = 1 if held is None else 0.75
         pace = 1 if self.origin.init == "scratch" else 0.6
         fits = [
             self.run.fit(
                 f"{name}/fit", self.model, [train], self.schedule(share * seconds, epochs, pace, smoothing=0.1)
             )
         ]
-        if places is not None:
+        if held is not None:
             schedule = self.schedule(seconds / 4, epochs / 3, pace / 2, smoothing=0.1)
             fits.append(self.run.fit(f"{name}/fit-all", fits[0].key, [self.run.inputs.labeled], schedule))
-        return self._lesson(name, fits, check, lambda scored: Scored(scored.scores, scored.truth, places))
+        return self._lesson(name, fits, held)
 
-    def on_stream(self, name: str, stream: pa.Table, seconds: float, deflate: Callable[[Scored], Scored]) -> Lesson:
+    def on_stream(self, name: str, stream: pa.Table, seconds: float, deflate: Callable[[np.ndarray], Scored]) -> Lesson:
         """Learns the teacher's soft labels, is checked on the true ones, and is then fine-tuned on both.
 
         Fine-tuning on the few true labels alone would undo what the stream taught.
@@ -111,32 +111,46 @@ class Student:
         schedule = self.schedule(true_share * seconds, 200 * true_share, true_share)
         mix = max(0.125, true_share)
         second = run.fit(f"{name}/finetune", first.key, [stream, labeled], schedule, shares=[1 - mix, mix])
-        if run.inputs.val is not None:
-            return self._lesson(name, [first, second], run.inputs.val, lambda scored: scored)
-        return self._lesson(name, [first, second], labeled, deflate)
+        if run.inputs.val is not None or not run.labels.folds:
+            return self._lesson(name, [first, second], None)
+        return self._lesson(name, [first, second], torch.ones(len(labeled), dtype=torch.bool), deflate)
 
-    def consistent(self, name: str, start: str, stream: pa.Table, seconds: float) -> Lesson:
-        """FixMatch from a model trained on the labels, for when there is no better teacher than the student."""
-        run, (train, check, places) = self.run, self.held_out()
-        options = {"objective": "adaptive_match", "shares": [0.75, 0.25]}
-        share = 1 if places is None else 0.85
+    def consistent(self, name: str, start: str, stream: pa.Table, seconds: float, mix: list[float] | None) -> Lesson:
+        """FixMatch from a model trained on the labels, for when there is no better teacher than the student.
+
+        Its guesses are aligned to the mix, or else evened out.
+        """
+        run, (train, held) = self.run, self.held_out()
+        options = {"objective": "adaptive_match", "shares": [0.75, 0.25], "options": {"mix": mix} if mix else {}}
+        share = 1 if held is None else 0.85
         fits = [run.fit(f"{name}/self-train", start, [stream, train], self.schedule(share * seconds, 1000), **options)]
-        if places is not None:
+        if held is not None:
             schedule = self.schedule((1 - share) * seconds, 150, 0.25)
             fits.append(run.fit(f"{name}/finetune", fits[0].key, [stream, run.inputs.labeled], schedule, **options))
-        return self._lesson(name, fits, check, lambda scored: Scored(scored.scores, scored.truth, places))
+        return self._lesson(name, fits, held)
 
-    def _lesson(self, name: str, fits: list[Fit], check: pa.Table, adjust: Callable[[Scored], Scored]) -> Lesson:
-        """Without --val, the first fit is what is checked: the later ones have seen every label."""
-        board, inputs = self.board, self.run.inputs
+    def _lesson(
+        self,
+        name: str,
+        fits: list[Fit],
+        held: torch.Tensor | None,
+        deflate: Callable[[np.ndarray], Scored] | None = None,
+    ) -> Lesson:
+        """Without --val, the first fit is checked on the `held` labels: the later fits have seen every label."""
+        run, board, inputs = self.run, self.board, self.run.inputs
+        check = inputs.val if held is None else inputs.labeled.filter(held.numpy())
         checked = fits[0 if inputs.val is None else -1].key
         checking = board.scoring(f"{name}/validate", checked, check)
         testing = board.scoring(f"{name}/evaluate", fits[-1].key, inputs.test)
 
+        def checked_scores() -> Scored | None:
+            if check is None or held is None:
+                return board.scored(checking, check)  # type: ignore[no-any-return]
+            scores = run.judged(checking[0], check).scores
+            return deflate(scores) if deflate else run.labels.scored(torch.from_numpy(scores), held)
+
         def candidate() -> Candidate:
-            scored = board.scored(checking, check)
-            assert scored
-            return board.enter(Candidate(name, fits[-1].key, adjust(scored), board.scored(testing, inputs.test)))
+            return board.enter(Candidate(name, fits[-1].key, checked_scores(), board.scored(testing, inputs.test)))
 
         return Lesson([*fits, *checking, *testing], checked, candidate)
 

@@ -7,9 +7,10 @@ from sst_ray.config.schedule import Augment
 from sst_ray.data.load import load
 from sst_ray.data.thumbnails import thumbnails
 from sst_ray.recipes.classify.run import Run
-from sst_ray.recipes.classify.teacher import Trunk, true_classes
+from sst_ray.recipes.classify.teacher import Trunk
 from sst_ray.stages.predictor import VIEWS, Outputs, View
 from sst_ray.teaching.probe import accuracy_kept
+from sst_ray.teaching.validation import Labels
 
 _SAMPLE = 200
 _LEAST_KEPT_BY_PIXELS = {"flip": 0.7, "turn": 0.8}  # heads on raw pixels are weak, and so noisy
@@ -21,20 +22,20 @@ def safe_augment(run: Run, trunk: Trunk | None) -> Augment:
 
     A teacher can be blind to mirroring, so heads on thumbnails are asked as well.
     """
-    truth = true_classes(run)
+    truth = run.labels.truth
     each = max(10, _SAMPLE // len(run.inputs.classes))
     places = np.concatenate([np.flatnonzero(truth == number)[:each] for number in truth.unique()[:_SAMPLE]])[:_SAMPLE]
-    rows = run.inputs.labeled.take(places)
+    rows, labels = run.inputs.labeled.take(places), Labels(truth[places], run.labels.classes)
 
     def safe(view: View) -> bool:
         pixels = load(rows, 32).pixels
         plain, changed = (torch.from_numpy(thumbnails(VIEWS[name](pixels))) for name in ("", view))
-        if accuracy_kept(plain, changed, truth[places]) < _LEAST_KEPT_BY_PIXELS[view]:
+        if accuracy_kept(plain, changed, labels) < _LEAST_KEPT_BY_PIXELS[view]:
             return False
         if trunk is None:
             return True
         changed = trunk.embed(f"baseline/try-{view}", rows, Outputs(embedding=True, view=view))
-        return accuracy_kept(trunk.labelled[places], changed, truth[places]) >= _LEAST_KEPT_BY_TEACHER
+        return accuracy_kept(trunk.labelled[places], changed, labels) >= _LEAST_KEPT_BY_TEACHER
 
     flip = run.phase.decide("flip", lambda: safe("flip"))
     return Augment(flip=flip, turn=flip and run.phase.decide("turn", lambda: safe("turn")))

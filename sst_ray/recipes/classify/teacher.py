@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,9 @@ import safetensors.torch
 import torch
 
 from sst_ray import storage
+from sst_ray.data.near_copies import near_copy_groups
+from sst_ray.devices import Precision
+from sst_ray.models.engine import Engine
 from sst_ray.models.origins import Origin
 from sst_ray.models.store import load_model, model_folder, save_model, tensors_to_bytes
 from sst_ray.recipes.board import Candidate
@@ -24,12 +27,14 @@ from sst_ray.stages.stage import Record
 from sst_ray.tasks.scored import Scored
 from sst_ray.tasks.targets import class_numbers, matrix
 from sst_ray.teaching.linear import Head
+from sst_ray.teaching.outliers import noise_images, unsure_of
 from sst_ray.teaching.probe import fit_probes
 
 _BASELINE_SHARE = 0.4  # the most of the budget that embedding the labelled sets may take
 _CHEAP_SHARE = 0.8  # a larger input that labels all the stream in this share of the budget need only be better
 _USUAL_SIZE, _LARGEST_SIZE = 224, 448
 _COST_POWER = 2.2  # how a transformer's time grows with the side of its input
+_NOISE_IMAGES = 32
 _CLEARLY = 3  # otherwise it must be better by this many standard errors
 
 
@@ -56,15 +61,27 @@ class Trunk:
         return self.embed(f"baseline/embed-{self.size}px", self.run.inputs.labeled)
 
     @cached_property
-    def judges(self) -> dict[str, tuple[torch.Tensor, np.ndarray]]:
+    def judges(self) -> dict[str, tuple[torch.Tensor, np.ndarray, np.ndarray | None]]:
+        """Each set's embeddings, classes and groups of near-copies. A test set is taken as it is given."""
         inputs = self.run.inputs
         return {
-            name: (self.embed(f"baseline/embed-{name}-{self.size}px", rows), class_numbers(rows, inputs.classes))
+            name: (
+                self.embed(f"baseline/embed-{name}-{self.size}px", rows),
+                class_numbers(rows, inputs.classes),
+                near_copy_groups(rows) if name == "val" else None,
+            )
             for name, rows in (("val", inputs.val), ("test", inputs.test))
             if rows is not None
         }
 
-    def store_head(self, folder: str, head: Head, **tensors: torch.Tensor) -> None:
+    @cached_property
+    def _noise(self) -> torch.Tensor:
+        embed = partial(_embedded_noise, model_folder(self.run.store, self.key), self.run.settings.precision)
+        return torch.tensor(self.run.runtime.call(embed))
+
+    def store_head(self, folder: str, head: Head, usual: torch.Tensor, **tensors: torch.Tensor) -> None:
+        """The head is first made unsure of noise, with as little change as may be for the `usual` embeddings."""
+        head = unsure_of(head, self._noise, usual)
         model = load_model(model_folder(self.run.store, self.key))
         model.head.load_state_dict({"weight": head.weight.T, "bias": head.bias})
         save_model(model, f"{folder}/model")
@@ -76,13 +93,14 @@ class Trunk:
 
     def held_out(self, key: str) -> Scored:
         """The cross-validation that was stored with a head."""
-        return Scored(self.stored_head(key)["held_out"].numpy(), true_classes(self.run).numpy())
+        return self.run.labels.scored(self.stored_head(key)["held_out"])
 
     def candidate(self, name: str, key: str) -> Candidate:
         stored = self.stored_head(key)
         head = Head(stored["weight"], stored["bias"])
         scored = {
-            name: Scored(head(seen.float()).softmax(1).numpy(), truth) for name, (seen, truth) in self.judges.items()
+            name: Scored(head(seen.float()).softmax(1).numpy(), truth, groups=groups)
+            for name, (seen, truth, groups) in self.judges.items()
         }
         return Candidate(name, key, scored.get("val") or self.held_out(key), scored.get("test"))
 
@@ -109,8 +127,9 @@ def embeddings_of(table: pa.Table) -> torch.Tensor:
     return torch.from_numpy(matrix(table, "embedding"))
 
 
-def true_classes(run: Run) -> torch.Tensor:
-    return torch.from_numpy(class_numbers(run.inputs.labeled, run.inputs.classes))
+def _embedded_noise(folder: str, precision: Precision) -> np.ndarray:
+    engine = Engine(load_model(folder), precision)
+    return engine(noise_images(_NOISE_IMAGES, engine.model.description.read_size)).embeddings
 
 
 def _teacher_origin(run: Run, gpus: bool) -> Origin:
@@ -177,11 +196,17 @@ def _probe(trunk: Trunk) -> Probed:
     run, embeddings = trunk.run, trunk.labelled
 
     def work(folder: str) -> Record:
-        probes = fit_probes(embeddings, true_classes(run), len(run.inputs.classes), trunk.taps)
-        trunk.store_head(folder, probes[0].head, held_out=probes[0].held_out)
+        probes = fit_probes(embeddings, run.labels, trunk.taps)
+        trunk.store_head(folder, probes[0].head, embeddings, held_out=probes[0].held_out)
         # With a stream to estimate their covariance from, more taps do better than the last alone.
         wide = next(probe.choice for probe in probes if probe.choice != "last")
         return {"images": len(embeddings), "taps": probes[0].choice, "taps_for_stream": wide}
 
-    stage = run.here(f"baseline/probe-{trunk.size}px", ["probe", trunk.embedding("", run.inputs.labeled).key], work)
+    identity, revision = (
+        ["probe", trunk.embedding("", run.inputs.labeled).key],
+        [2, [held.tolist() for held in run.labels.folds]],
+    )
+    # Format 1's folds split near-copies, and could hold out all of a class.
+    identity = run.revised(identity, revision) if run.labels.are_independent else [*identity, *revision]
+    stage = run.here(f"baseline/probe-{trunk.size}px", identity, work)
     return Probed(trunk, stage.key, (stage.record() or {})["taps_for_stream"])
