@@ -26,7 +26,8 @@ class Examples(NamedTuple):
         masks = [held for held in folds(self.labels, 10 if len(self.labels) > 5000 else 5, groups) if held.any()]
         if not masks:
             return self, self
-        return self.where(~masks[-1]), self.where(masks[-1])
+        firsts = masks[-1] if groups is None else groups == torch.arange(len(groups))  # near-copies count once
+        return self.where(~masks[-1]), self.where(masks[-1] & firsts)
 
 
 def linear_probe(train: Examples, val: Examples, classes: int, rate: float) -> Head:

@@ -14,6 +14,7 @@ from sst_ray.data.rows import SCHEMA, fingerprint
 from sst_ray.recipes.classify.advice import MOST_LISTED
 from sst_ray.recipes.classify.teacher import Probed, embeddings_of
 from sst_ray.recipes.labelling import SOFT_TOP, usable_parts
+from sst_ray.recipes.revisions import revised
 from sst_ray.stages.predict import Predict
 from sst_ray.stages.stage import Record
 from sst_ray.tasks.scored import Scored
@@ -53,7 +54,7 @@ def refit(name: str, probe: Probed, slices: list[Predict], like: Predict) -> Ref
     run = probe.trunk.run
     columns = ["source", "key", "label", "stamp", "decoding"]
     usable = [[stage.key, *map(fingerprint, usable_parts(run, stage, columns))] for stage in slices]
-    identity = run.revised(["refit", probe.key, usable, like.key], [2])
+    identity = revised(run, ["refit", probe.key, usable, like.key], [2])
     stage = run.here(name, identity, _Refitting(probe, slices, like).work)
     record = stage.record() or {}
     mix = np.array(record["mix"]) if "mix" in record else None

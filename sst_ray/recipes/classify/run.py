@@ -14,7 +14,6 @@ from sst_ray.data.near_copies import near_copy_groups
 from sst_ray.data.options import Role
 from sst_ray.recipes.inputs import Sources, classes_of, joined, refuse_unknown_classes
 from sst_ray.recipes.labelling import SOFT_TOP, in_order_of, pseudo_labels
-from sst_ray.recipes.run import Computed
 from sst_ray.recipes.self_training import SelfTraining, TrainInputs, read_sets
 from sst_ray.stages.predict import Predict
 from sst_ray.stages.predictor import Outputs
@@ -35,10 +34,6 @@ class Run(SelfTraining):
             self.inputs.labeled,
             self.inputs.classes,
         )
-
-    def revised(self, identity: list[Any], revision: list[Any]) -> list[Any]:
-        """The identity of a stage whose method has changed since format 1. One that was finished then is reused."""
-        return identity if Computed(name="", store=self.store, inputs=identity).record() else [*identity, *revision]
 
     def teach(self, name: str, teacher: str, rows: pa.Table, deadline: float | None) -> tuple[pa.Table, dict[str, Any]]:
         outputs = Outputs(top=SOFT_TOP if self.settings.pseudo_labels == "soft" else 1, signature=True)

@@ -20,6 +20,7 @@ from sst_ray.recipes.board import Candidate
 from sst_ray.recipes.classify.run import Run
 from sst_ray.recipes.labelling import in_order_of
 from sst_ray.recipes.measure import inference_rate
+from sst_ray.recipes.revisions import revised
 from sst_ray.recipes.run import CLOSING_SECONDS
 from sst_ray.stages.predict import Predict
 from sst_ray.stages.predictor import Outputs
@@ -207,6 +208,6 @@ def _probe(trunk: Trunk) -> Probed:
         [2, [held.tolist() for held in run.labels.folds]],
     )
     # Format 1's folds split near-copies, and could hold out all of a class.
-    identity = run.revised(identity, revision) if run.labels.are_independent else [*identity, *revision]
+    identity = revised(run, identity, revision) if run.labels.are_independent else [*identity, *revision]
     stage = run.here(f"baseline/probe-{trunk.size}px", identity, work)
     return Probed(trunk, stage.key, (stage.record() or {})["taps_for_stream"])
