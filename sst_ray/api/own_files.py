@@ -15,8 +15,11 @@ REMEDY = "Name another place, or add --overwrite."
 def check_replaceable(target: str, overwrite: bool) -> None:
     if os.path.isdir(target):
         raise InputError(f"--out {target} is a folder. Name a file.")
-    if overwrite or not storage.exists(target) or not any(file.size for file in find_files(target)):
-        return
+    try:
+        if overwrite or not storage.exists(target) or not any(file.size for file in find_files(target)):
+            return
+    except PermissionError as error:  # some places can be written but not read
+        raise InputError(f"--out {target} cannot be checked for a file of yours: {error}. {REMEDY}") from error
     if not storage.exists(_digest_url(target)):
         raise InputError(f"--out {target} is not known as sst-ray's own, and would be replaced. {REMEDY}")
     if storage.read_bytes(_digest_url(target)) != _digest(storage.read_bytes(target)):

@@ -61,6 +61,8 @@ class TrainSettings(RunSettings):
             raise ValueError(f"--unlabeled {twice[0]} is given twice; set `rounds` to cut one source into slices")
         if self.rounds and not self.unlabeled:
             raise ValueError("`rounds` are slices of the stream, and there is none; give --unlabeled")
+        if self.preset == "fixmatch" and any(entry.finetune not in (None, self.supervised) for entry in self.rounds):
+            raise ValueError("a round's `finetune` has no effect, as FixMatch does not fine-tune; leave it out")
         if self.task != "segment" and (self.ignore_label is not None or self.classes):
             raise ValueError("--ignore-label and `classes` describe masks; add --task segment or leave them out")
         if self.task != "classify" and (self.preset == "fixmatch" or self.shots):

@@ -73,10 +73,10 @@ def open_stream(
     return segments, listing
 
 
-def is_same_source(earlier: str, segments: list[Segment], run: str, options: ReadOptions) -> bool:
-    """Whether these are the segments of a source that the run has read, even if it has moved since."""
-    first = segments[0]
-    return first.source == earlier or storage.read_json(f"{_folder(earlier, run, options)}/0.json") == first.fingerprint
+def is_same_source(earlier: str, segment: Segment, run: str, options: ReadOptions) -> bool:
+    """Whether the segment is of a source that the run has read, or is the first of it in a new place."""
+    first = f"{_folder(earlier, run, options)}/0.json"
+    return segment.source == earlier or storage.read_json(first) == segment.fingerprint
 
 
 def _folder(source: str, run: str, options: ReadOptions) -> str:

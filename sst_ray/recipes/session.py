@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from sst_ray import storage
 from sst_ray.config.continual import ContinualSettings
-from sst_ray.config.resolve import as_yaml
+from sst_ray.config.resolve import as_yaml, read_settings
 from sst_ray.config.run import RunSettings
 from sst_ray.config.train import TrainSettings
 from sst_ray.data.contents import indexing_by
 from sst_ray.data.rows import some_files
+from sst_ray.data.stream import is_same_source
 from sst_ray.errors import InputError, StorageError
 from sst_ray.locks import lock_at
 from sst_ray.recipes import rounds
@@ -97,7 +98,7 @@ def carry_out(settings: RunSettings, started: float, company: Company | None = N
                 return runtime
 
             run = recipe.run(settings, inputs, summary, display, start_runtime, phases[0], company)
-            for note in dict.fromkeys(sources.notes):
+            for note in dict.fromkeys([*sources.notes, *_sources_left_out(settings, inputs)]):
                 run.note(note)
             try:
                 recipe.carry_out(run, phases)
@@ -120,6 +121,18 @@ def carry_out(settings: RunSettings, started: float, company: Company | None = N
 def files_of(inputs: Inputs) -> list[str]:
     """A few files of each set of images."""
     return [file for rows in sets_of(inputs) for file in some_files(rows)]
+
+
+def _sources_left_out(settings: RunSettings, inputs: Inputs) -> list[str]:
+    """A user who names only a new source may mean to add it."""
+    config = f"{settings.out}/config.yaml"
+    earlier = read_settings(config).get("unlabeled", []) if storage.exists(config) else []
+    return [
+        f"This command leaves out --unlabeled {source}, which the one before had, so its model does not learn from "
+        "that. To extend a run, name its sources again before the new one."
+        for source in earlier
+        if not any(is_same_source(source, segment, settings.out, settings.read) for segment in inputs.stream)
+    ]
 
 
 def read_inputs(settings: RunSettings, sources: Sources, display: Display) -> Inputs:

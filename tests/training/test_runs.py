@@ -72,7 +72,11 @@ def test_the_stream_extends_by_source_and_by_new_shards_and_survives_deletion(tm
     assert stages(summary, reused=False) == named("round-3", ROUND)
     assert summary["stages"][-4]["images"] == 12
     shutil.rmtree(tmp_path / "later")
-    assert stages(sst_ray.train(**job), reused=False) == []
+    summary = sst_ray.train(**job)
+    assert stages(summary, reused=False) == [] and "leaves out" not in str(summary["notes"])
+    job["unlabeled"] = [job["unlabeled"][0].rename(tmp_path / "moved")]
+    [note] = [note for note in sst_ray.train(**job)["notes"] if "leaves out" in note]
+    assert str(tmp_path / "later") in note
 
 
 def test_changed_settings_and_edited_data_are_never_served_a_stale_result(tmp_path):

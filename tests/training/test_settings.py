@@ -39,6 +39,7 @@ def written(tmp_path, text):
         ("train", "task=segment crop=0.9", "crop"),
         ("train", "task=normals supervised.smoothing=0.1", "supervised.smoothing"),
         ("train", "preset=fixmatch pseudo_labels=hard", "pseudo_labels"),
+        ("train", "preset=fixmatch rounds.0.finetune.lr=0.5", "finetune"),
         ("train", "preset=fixmatch pretrain.epochs=2", "pretrain.epochs"),
         ("train", "model=resnet50 baseline_model=resnet18 rounds.0.model=resnet34", "model"),
         ("train", "pretrain.lr=0.5 rounds.0.pretrain.lr=0.2", "pretrain.lr"),

@@ -122,9 +122,9 @@ def _refuse_to_forget(settings: ContinualSettings, stream: list[Segment]) -> Non
     learned = summary["tasks"] if "tasks" in summary else _tasks_in_format_1(out, summary)
     if not learned and settings.task:
         raise InputError(f"{out} has learned from --data. To go on from its model, give --init {out} and a new --out.")
-    named = [[segment for segment in stream if segment.source == source] for source in settings.task]
+    named = [segment for segment in stream if segment.number == 0]
     if len(named) < len(learned) or not all(
-        is_same_source(source, segments, out, settings.read) for source, segments in zip(learned, named, strict=False)
+        is_same_source(source, first, out, settings.read) for source, first in zip(learned, named, strict=False)
     ):
         raise InputError(
             f"{out} has learned {', '.join(learned)}. To go on from there, repeat each as a --task, in that order and "
