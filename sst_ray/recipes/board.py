@@ -11,6 +11,7 @@ from sst_ray.data.rows import fingerprint
 from sst_ray.recipes.label_next import retire_stale_lists
 from sst_ray.recipes.self_training import SelfTraining
 from sst_ray.stages.predict import Predict
+from sst_ray.tasks.metrics import after_choosing
 
 
 @dataclass(eq=False)
@@ -100,12 +101,13 @@ class Board:
 
     def _entry(self, candidate: Candidate, on_test: bool) -> dict[str, Any]:
         description, judged = self.run.description(candidate.model), self._judged(candidate, on_test)
+        metric = self.run.summary.content["metric"]
         if judged is None:
-            metrics = {self.run.summary.content["metric"]: None}
+            metrics = {metric: None}
         elif on_test:
             metrics = judged.figures(candidate.temperature)
         else:
-            metrics = judged.estimate(candidate.temperature, len(self._entered))
+            metrics = after_choosing(judged.estimate(candidate.temperature), metric, len(self._entered))
         return {
             "name": candidate.name,
             "key": candidate.model,

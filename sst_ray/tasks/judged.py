@@ -18,8 +18,8 @@ class Judged(Protocol):
 
     def figures(self, temperature: float) -> dict[str, Any]: ...
 
-    def estimate(self, temperature: float, chosen_from: int = 1) -> dict[str, Any]:
-        """The figures, if these images also chose the model among that many. The metric is None if they are too few."""
+    def estimate(self, temperature: float) -> dict[str, Any]:
+        """The figures, where these images also chose the model. The metric is None if they are too few."""
 
     def grouped(self, groups: np.ndarray) -> Self:
         """With the images that share a number counting as one."""

@@ -5,21 +5,27 @@ from typing import Any
 import numpy as np
 from scipy.special import betainc, ndtri
 
+from sst_ray.tasks.scales import SCALES
+
 _Z = 1.959964  # 95% of a normal distribution
 LEAST_JUDGES = 10  # images that also chose the model; with fewer, no figure is given
 _ALWAYS_ALLOWED = 0.75  # as a mean score; below it, the mistakes themselves set the temperature
 _UNEVEN = 1.25  # the commonest class over the rarest
 
 
-def wilson_interval(right: float, count: float, z: float = _Z) -> list[float]:
-    centre = (right + z**2 / 2) / (count + z**2)
-    half = z * np.sqrt(max(0, right * (count - right)) / count + z**2 / 4) / (count + z**2)
+def wilson_interval(right: float, count: float) -> list[float]:
+    centre = (right + _Z**2 / 2) / (count + _Z**2)
+    half = _Z * np.sqrt(max(0, right * (count - right)) / count + _Z**2 / 4) / (count + _Z**2)
     return [max(0.0, float(centre - half)), min(1.0, float(centre + half))]
 
 
-def z_after_choosing(models: int) -> float:
-    """How many standard errors the best of several models may owe to luck (Bonferroni)."""
-    return float(-ndtri(0.025 / models))
+def after_choosing(figures: dict[str, Any], metric: str, models: int) -> dict[str, Any]:
+    """The figures of the best of so many models, whose interval reaches further on its worse side (Bonferroni)."""
+    if (value := figures[metric]) is None:
+        return figures
+    ends, worse = list(figures[f"{metric}_interval"]), int(SCALES[metric].sign < 0)
+    ends[worse] = max(0.0, value + (ends[worse] - value) * float(ndtri(0.025 / models) / ndtri(0.025)))
+    return figures | {f"{metric}_interval": ends}
 
 
 def effective_count(weights: np.ndarray, groups: np.ndarray | None = None) -> float:

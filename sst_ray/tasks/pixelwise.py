@@ -49,15 +49,15 @@ class Tallied:
             "images": len(self.tallies),
         }
 
-    def estimate(self, temperature: float = 1.0, chosen_from: int = 1) -> dict[str, Any]:
+    def estimate(self, temperature: float = 1.0) -> dict[str, Any]:
         """Resampling a few images understates their spread, so the interval is Student's."""
         count, scale = len(self.tallies), SCALES[self.task.metric]
         if count < LEAST_JUDGES:
             return {scale.key: None, "images": count}
-        error = scale.sign * self.error * (count / (count - 1)) ** 0.5
-        ends = self.value + error * stdtrit(count - 1, np.array([0.025 / chosen_from, 0.975]))
+        error = self.error * (count / (count - 1)) ** 0.5
+        ends = self.value + error * stdtrit(count - 1, np.array([0.025, 0.975]))
         most = 1 if scale.sign > 0 else 180
-        return self.figures() | {f"{scale.key}_interval": np.sort(ends).clip(0, most).tolist()}
+        return self.figures() | {f"{scale.key}_interval": ends.clip(0, most).tolist()}
 
     def grouped(self, groups: np.ndarray) -> "Tallied":
         _, numbers, sizes = np.unique(groups, return_inverse=True, return_counts=True)

@@ -84,14 +84,12 @@ class Scored:
         found = metrics.classification_metrics(self.scores.argmax(1), confidence, self.truth, self._counts)
         return found | {"images": round(self._once.sum())}
 
-    def estimate(self, temperature: float, chosen_from: int = 1) -> dict[str, Any]:
+    def estimate(self, temperature: float) -> dict[str, Any]:
         images = round(self._once.sum())
         if images < metrics.LEAST_JUDGES or self.unchecked_classes > _MOST_UNCHECKED * self.scores.shape[1]:
             return {"accuracy": None, "images": images}
         count = self._counts.sum() * _WORTH_OF_A_HELD_OUT_LABEL
-        low = metrics.wilson_interval(self.value * count, count, metrics.z_after_choosing(chosen_from))[0]
-        high = metrics.wilson_interval(self.value * count, count)[1]
-        return self.figures(temperature) | {"accuracy_interval": [low, high]}
+        return self.figures(temperature) | {"accuracy_interval": metrics.wilson_interval(self.value * count, count)}
 
     @property
     def value(self) -> float:
