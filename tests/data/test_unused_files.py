@@ -82,6 +82,12 @@ def test_what_sst_ray_wrote_is_never_the_truth(tmp_path, name):
     assert labels(source, "test") == dict.fromkeys(FLAT, "oak")
 
 
+def test_a_run_folder_is_named_once(tmp_path):
+    files = {f"run/{name}": "{}" for name in ("summary.json", "config.yaml", "skipped.csv", "model/model.json")}
+    (note,) = [note for note in listed(build(tmp_path, *FLAT, files=files)).notes if "not used" in note]
+    assert note.endswith("run/ is not used, as it is a run folder.")
+
+
 def test_corrected_predictions_are_read_when_asked_for_by_name(tmp_path):
     source = build(tmp_path, *FLAT, files={"a.parquet": parquet_of(GUESSES)})
     for listing in (listed(source, "labeled", labels="a.parquet"), listed(f"{source}/a.parquet", "labeled")):

@@ -61,10 +61,12 @@ class Unused:
     def notes(self) -> list[str]:
         notes = []
         for (reason, remedy, what), keys in self._keys.items():
-            # Of files that each image has, only the first are known.
-            named = f"Files such as {some(keys[:_EXAMPLES])}" if reason == _ONE_FOR_EACH else some(keys, _MOST_NAMED)
-            verb = "is" if what + named == keys[0] else "are"
-            notes.append(f"{what}{named} {verb} {NOT_USED} {reason}. {remedy}".strip())
+            if reason == _ONE_FOR_EACH:  # only the first of those are known
+                subject, others = f"Files such as {some(keys[:_EXAMPLES])} are", ""
+            else:
+                subject, others = f"{what}{keys[0]} {'are' if what else 'is'}", some(keys[1:], _MOST_NAMED)
+            sentences = [f"{subject} {NOT_USED} {reason}.", others and f"The same goes for {others}.", remedy]
+            notes.append(" ".join(filter(None, sentences)))
         return notes
 
 
@@ -87,6 +89,9 @@ def worth_reading(rows: pa.Table, images: pa.Table, options: ReadOptions, unused
     has_tables = any(map(is_parquet, counts(rows["file"])))
     tars = {without_ending(url) for url in counts(images["file"]) if url.endswith(".tar")} if has_tables else set()
     sidecars = _named_like_images([key for key in keys if not is_plainly_a_list(key)], images)
+    runs = _run_folders(keys)
+    for run in runs:
+        unused.add(run, "it is a run folder")
     wanted = []
     for key, url, size in zip(keys, values(rows["file"]), values(rows["size"]), strict=True):
         is_list = is_parquet(key) or is_text_list(key)
@@ -94,8 +99,9 @@ def worth_reading(rows: pa.Table, images: pa.Table, options: ReadOptions, unused
         is_likely = is_plainly_a_list(key) or (suggests_list(key) and is_cheap and key not in sidecars)
         # Beside each numbered tar, img2dataset writes a table of what is also in the tar.
         is_twin = is_parquet(url) and without_ending(url) in tars
-        wanted.append((is_list and is_named(key, options)) or (is_likely and not is_twin))
-        if wanted[-1] or (is_twin and without_ending(posixpath.basename(key)).isdecimal()):
+        is_in_run = key.startswith(runs)
+        wanted.append((is_list and is_named(key, options)) or (is_likely and not (is_twin or is_in_run)))
+        if wanted[-1] or is_in_run or (is_twin and without_ending(posixpath.basename(key)).isdecimal()):
             continue
         if key in sidecars:
             unused.add(key, _ONE_FOR_EACH, _CONVERT)
@@ -139,6 +145,12 @@ def chosen(source: str, documents: list[Document], options: ReadOptions, unused:
         if document.key not in kept:
             unused.add(document.key, reason)
     return found
+
+
+def _run_folders(keys: list[str]) -> tuple[str, ...]:
+    folders = [key.removesuffix("summary.json") for key in keys if key.endswith("/summary.json")]
+    known = set(keys)
+    return tuple(folder for folder in folders if {f"{folder}config.yaml", f"{folder}skipped.csv"} <= known)
 
 
 def _named_like_images(keys: list[str], images: pa.Table) -> set[str]:
