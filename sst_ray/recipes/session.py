@@ -1,6 +1,7 @@
 """One command's work on a run folder: checks, the lock, the runtime, the recipe and the closing files."""
 
 import contextlib
+import math
 import posixpath
 import time
 from collections.abc import Callable, Iterator
@@ -86,11 +87,11 @@ def carry_out(settings: RunSettings, started: float, company: Company | None = N
         with contextlib.ExitStack() as resources:
 
             def start_runtime() -> Runtime:
-                runtime = resources.enter_context(
-                    open_runtime(Placement.of(settings), out, display.say, files_of(inputs))
-                )
-                for phase in phases:
-                    phase.started += runtime.waited_seconds  # the budget is for work, and nodes take minutes to boot
+                left = phases[-1].left() if settings.budget else math.inf
+                opening = open_runtime(Placement.of(settings), out, display.say, files_of(inputs), budget=left)
+                runtime = resources.enter_context(opening)
+                for phase in phases if settings.budget is None else []:  # a default budget is for work alone
+                    phase.started += runtime.waited_seconds
                 meter.attach(runtime.workers, runtime.nodes)
                 resources.callback(meter.detach)
                 phases[-1].save()

@@ -1,5 +1,6 @@
 """Asks a cluster for the devices that a job needs, and waits until they are up."""
 
+import math
 import time
 import uuid
 from collections.abc import Callable
@@ -20,6 +21,7 @@ WAIT_FOR_NEEDED_SECONDS = 1800  # like the next three, counted from the last nod
 _WAIT_FOR_MORE_SECONDS = 300  # the job could start, and the autoscaler is still trying
 _WAIT_UNANNOUNCED_SECONDS = 120  # there are too few devices, and no autoscaler announces more
 _WAIT_FOR_SIBLINGS_SECONDS = 20  # nodes that are started by hand join one after another
+_SHARE_FOR_MORE = 0.25  # of a budget, spent waiting for devices that the job could do without
 _SILENT_SECONDS = 15  # the autoscaler answers every five
 
 
@@ -63,10 +65,13 @@ class Demand:
         self._asked, self._tasks = None, []
 
 
-def wait_for_devices(least: int, most: int, say: Callable[[str], None], resource: Resource = "GPU") -> float:
+def wait_for_devices(
+    least: int, most: int, say: Callable[[str], None], resource: Resource = "GPU", budget: float = math.inf
+) -> float:
     """Waits until `most` GPUs are up, or all that the cluster can give. Where that is none, waits for `least` CPUs.
 
-    It gives up if no node comes for a long time, and leaves the caller to refuse what is there. Returns the seconds.
+    It gives up if no node comes for a long time or the `budget` of seconds runs out, and leaves the caller to refuse
+    what is there. Returns the seconds that it took.
     """
     demand, first, said = Demand(), node_resources(), ""
     known, start, changed = first, time.time(), time.time()
@@ -91,7 +96,8 @@ def wait_for_devices(least: int, most: int, say: Callable[[str], None], resource
                 patience = _WAIT_FOR_SIBLINGS_SECONDS if refused is None and nodes != first else 0
             else:
                 patience = _WAIT_UNANNOUNCED_SECONDS if devices else WAIT_FOR_NEEDED_SECONDS
-            if time.time() - changed >= patience:
+            allowed = budget * (_SHARE_FOR_MORE if up >= least else 1)
+            if time.time() - changed >= patience or time.time() - start >= allowed:
                 break
             line = f"Waiting for the cluster's nodes to join. {resource}s so far: {up}."
             if line != said and (devices < least or time.time() - start > _SILENT_SECONDS):

@@ -19,6 +19,7 @@ from sst_ray import storage
 from sst_ray.errors import InputError, StorageError
 from sst_ray.retries import briefly
 from sst_ray.runtime.layout import Nodes
+from sst_ray.runtime.secrets import share_secrets
 
 # Ray reads these when it is first imported.
 _LOCAL_ENVIRONMENT = {
@@ -55,6 +56,7 @@ def connect(address: str | None, log_url: str | None) -> Iterator[bool]:
                 _start(Path(scratch))
             if ours and on_sigterm and threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler aborts, before anything is saved
+            share_secrets()
             yield ours and not address
         finally:
             if ours:

@@ -1,6 +1,7 @@
 """Opens the runtime that the settings ask for."""
 
 import contextlib
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -36,6 +37,7 @@ def open_runtime(
     say: Callable[[str], None] = lambda line: None,
     reads: Sequence[str] = (),
     writes: str | None = None,
+    budget: float = math.inf,
 ) -> Iterator[Runtime]:
     """`run` is the folder for Ray's log and Ray Train's own files. `say` hears of nodes that are awaited or lost.
 
@@ -49,7 +51,7 @@ def open_runtime(
         from sst_ray.runtime.on_ray import OnRay
 
         workers = placement.workers
-        waited = 0 if local else wait_for_devices(workers or 1, workers or MOST_GPUS, say)
+        waited = 0 if local else wait_for_devices(workers or 1, workers or MOST_GPUS, say, budget=budget)
         layout = plan_layout(node_resources(), workers, local, placement.backend)
         refuse_unshared(reads, writes or run)
         runtime, interrupted = OnRay(layout, f"{run}/ray", placement.label_actors_per_gpu, say), False

@@ -49,7 +49,10 @@ def carry_out_sweep(settings: SweepSettings, corners: list[RunSettings], started
         from sst_ray.sweeps.tuning import plan_slots, run_trials
 
         workers, at_once = settings.workers or 1, min(settings.trial_count, settings.parallel or settings.trial_count)
-        waited = 0 if local else wait_for_devices(workers, max(workers, min(MOST_GPUS, workers * at_once)), display.say)
+        ends = started + (settings.budget or math.inf) - _CLOSING_SECONDS
+        if not local:
+            most = max(workers, min(MOST_GPUS, workers * at_once))
+            wait_for_devices(workers, most, display.say, budget=ends - time.time())
         layout = plan_layout(node_resources(), workers, local, settings.backend)
         refuse_unshared(files, out)
         mark_format(out)
@@ -66,7 +69,6 @@ def carry_out_sweep(settings: SweepSettings, corners: list[RunSettings], started
         storage.write_bytes(f"{out}/trials/.sweep", b"")
         content = settings.model_dump(mode="json", exclude_none=True)
         storage.write_bytes(f"{out}/config.yaml", yaml_bytes(content))
-        ends = started + waited + (settings.budget or math.inf) - _CLOSING_SECONDS
         queue = _Queue(settings, data, ledger, display, slots.threads, layout, ends)
         display.say(f"{settings.trial_count:,} trials, {slots.count} at a time")
         status = "failed"

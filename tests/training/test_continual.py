@@ -105,7 +105,7 @@ def test_tasks_cannot_silently_replace_what_was_learned_from_data(learned):
         sst_ray.continual(**job | {"data": None, "split_classes": None}, probe_train=job["data"], task=job["data"])
 
 
-@pytest.mark.parametrize("method", ["pfr"])
+@pytest.mark.parametrize("method", ["pfr", "cj"])
 def test_tasks_that_have_moved_are_not_learned_again(tmp_path, method):
     months, job = by_months(tmp_path, method=method)
     sst_ray.continual(**job, task=months[:1])
