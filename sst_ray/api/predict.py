@@ -17,7 +17,7 @@ from sst_ray.data.class_names import unify_classes
 from sst_ray.data.files import find_files
 from sst_ray.data.options import ReadOptions, as_in_training
 from sst_ray.data.pixels.pairs import list_pairs, list_photos
-from sst_ray.data.pixels.survey import usual_shape
+from sst_ray.data.pixels.survey import check_judged
 from sst_ray.data.source import list_source
 from sst_ray.devices import Precision, check_precision
 from sst_ray.errors import InputError
@@ -58,8 +58,9 @@ def predict(
     check_precision(precision or "auto")
     folder, url, target = find_model(model), storage.absolute(source), storage.absolute(out)
     description = _with_a_head(folder, tile)
-    place: dict[str, Any] = {"workers": workers, "address": address, "backend": backend}
-    apply = partial(apply_model, folder, **place, int8=True, precision=precision)
+    apply = partial(
+        apply_model, folder, workers=workers, address=address, int8=True, precision=precision, backend=backend
+    )
     options = as_in_training(description.decoding, read)
     with storage.writing(target):
         if description.task == "classify":
@@ -157,8 +158,9 @@ def evaluate(
     description = _with_a_head(folder, tile)
     options, classes = as_in_training(description.decoding, read), description.classes
     if description.encoding:
-        listing = noted(list_pairs(url, description.task, None, options, "test"))
-        usual_shape(listing.rows, description.encoding)
+        pairs = list_pairs(url, description.task, None, options, "test")
+        listing = noted(pairs)
+        check_judged(pairs.rows, pairs.tables, description.encoding, classes, format_1=description.format == 1)
         table, skipped = apply(listing.rows, Outputs(top=0, tally=True, tile=tile), ["tally"])
         figures = Tallied(task_of(description), matrix(table.drop_null(), "tally")).figures()
     else:

@@ -127,5 +127,5 @@ def test_a_second_command_that_fails_leaves_the_finished_runs_model(tmp_path, mo
     assert summary["status"] == ("interrupted" if fault is KeyboardInterrupt else "failed")
     assert all(summary[key] == first[key] for key in ("final", "baseline", "gain"))
     torch.testing.assert_close(weights(out), before[0], rtol=0, atol=0)
-    assert (out / "model/model.json").read_text() == before[1]
+    assert ((out / "model/model.json").read_text(), (out / "confusions.json").read_text()) == before[1:]
     assert "has not replaced the model" in (out / "report.html").read_text()

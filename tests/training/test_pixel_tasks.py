@@ -196,6 +196,9 @@ def test_several_sources_and_no_stream_train_score_and_predict_in_the_masks_own_
     assert sst_ray.predict(job["out"], tmp_path / "b", tmp_path / "maps")["images"] == 4
     written = np.asarray(Image.open(tmp_path / "maps/images/scan 2.1.png"))
     assert (written == 38 * truths["images/scan 2.1.jpg"]).mean() > 0.8
+    (tmp_path / "b/_classes.csv").write_text("0, wall\n38, rust\n76, crack\n")
+    with pytest.raises(sst_ray.InputError, match="gives rust the value 38"):
+        sst_ray.evaluate(job["out"], tmp_path / "b")
 
 
 def test_a_run_of_format_1_keeps_its_classes_and_parts(tmp_path):
