@@ -174,6 +174,7 @@ def in_one(file, header, line):
 LISTS = {
     "VOC": by_part("ImageSets/Segmentation/{}.txt") | {"ImageSets/Main/val.txt": NAMES[0]},
     "CVAT": by_part("ImageSets/Segmentation/{}.txt", spell=lambda part: part.replace("val", "validation").title()),
+    "eval": by_part("{}.txt", spell=lambda part: part.replace("val", "eval")),
     "with trainval": by_part("{}.txt") | {"trainval.txt": "\n".join(NAMES[:4])},
     "Windows": {name: text.replace("/", "\\").encode("utf-16") for name, text in by_part("{}.txt", end="\r\n").items()},
     "macOS": {name: unicodedata.normalize("NFD", text) for name, text in by_part("splits/{}_ids.txt").items()},

@@ -82,9 +82,15 @@ def test_a_palette_may_be_sparse_and_a_value_between_is_a_class_if_a_test_mask_h
     pairs(tmp_path / "train", save=as_palette)
     pairs(tmp_path / "test", save=stored_as([0, 15, 20]))
     assert classes_of(tmp_path / "train").encoding.values == (0, 15, 38)
-    assert classes_of(tmp_path / "train", judged=take_census(listed(tmp_path / "test").rows)).encoding.values == (
-        (0, 15, 20, 38)
-    )
+    assert classes_of(
+        tmp_path / "train", judged=lambda: take_census(listed(tmp_path / "test").rows)
+    ).encoding.values == ((0, 15, 20, 38))
+
+
+def test_255_beside_sparse_values_is_a_class_if_it_is_named(tmp_path):
+    pairs(tmp_path, save=stored_as([0, 38, 255]))
+    assert classes_of(tmp_path, given=list("abc")).encoding.values == (0, 38, 255)
+    assert classes_of(tmp_path, given=list("ab")).encoding.ignored == (255,)
 
 
 def smoothed(levels, method):

@@ -1,12 +1,15 @@
 """What a set of masks holds: the values of each, and whether they are all saved in one way."""
 
+from collections import Counter
+
 import numpy as np
 
 from sst_ray.data.pixels.blur import DRIFT, Areas, histogram
 from sst_ray.data.pixels.encoding import GREY, IGNORED, Encoding, Kind, Mask
 from sst_ray.errors import InputError
 
-_MOST_VALUES = 4096
+_MOST_VALUES, _FEW_VALUES = 4096, 40
+_ENOUGH_MASKS = 16
 _EXPORT_AGAIN = "If it was saved as JPEG or resized with smoothing, export it again as PNG without that."
 
 
@@ -14,6 +17,7 @@ class Census:
     def __init__(self) -> None:
         self._masks: dict[str, Mask] = {}  # each with its distinct values in place of its pixels
         self._greys, self._colours = Areas(), Areas()
+        self._seen = Counter[int]()  # in how many masks each stored value is
 
     def __len__(self) -> int:
         return len(self._masks)
@@ -23,6 +27,9 @@ class Census:
         self._masks[name] = distinct = mask._replace(stored=np.array(list(pixels), np.int32))
         if len(pixels) > _MOST_VALUES:
             raise self.too_many_values()
+        self._seen.update(pixels.keys())
+        if not mask.lossy and len(pixels) <= _FEW_VALUES and min(map(self._seen.__getitem__, pixels)) > _ENOUGH_MASKS:
+            return  # the areas of these values are known
         if mask.kind == "grey":
             self._greys.add(mask.stored, pixels)
         elif not (distinct.values("colour") % GREY).any():

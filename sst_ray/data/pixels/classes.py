@@ -1,7 +1,7 @@
 """Works out from the labelled masks how they are encoded and what their classes are."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from sst_ray.data.names import some
@@ -26,9 +26,9 @@ def find_classes(
     ignore: Sequence[int | str] | None = None,
     given: list[str] | None = None,
     tables: Sequence[ClassTable] = (),
-    judged: Census | None = None,
+    judged: Callable[[], Census] = Census,
 ) -> MaskClasses:
-    """`ignore` and the `given` names are the user's. `judged` holds the masks that the model will be scored on."""
+    """`ignore` and the `given` names are the user's. `judged` reads the masks that the model will be scored on."""
     kind = census.kind()
     files = census.files(kind)
     encoding = Encoding(kind=kind, palette=census.palette() if kind == "palette" else ())
@@ -39,7 +39,9 @@ def find_classes(
     else:
         if len(found) != len(given or []) and not _name_all(tables, found):
             census.refuse_two_encodings(encoding, ignored)
-        if ignore is None and kind != "colour" and _are_small([value for value in found if value not in _VOIDS]):
+        others = [value for value in found if value not in _VOIDS]
+        are_all_named = len(found) == len(given or []) and max(others, default=0) >= len(found)  # as 0, 38 and 255 are
+        if ignore is None and kind != "colour" and _are_small(others) and not are_all_named:
             stated = {entry.number for table in tables for entry in table.entries if not means_void(entry.name)}
             ignored |= ({255} | (_VOIDS & set(found))) - stated  # beside 0 alone, 255 is the foreground
             found = [value for value in found if value not in ignored]
@@ -56,7 +58,7 @@ def find_classes(
     else:
         is_open = kind != "colour" and not encoding.blurred
         values = _with_absent(found, ignored, len(given or []), census, judged) if is_open else found
-        names, origin, table = given or list(map(encoding.name_of, values)), "`classes`" if given else None, None
+        names, origin, table = given or list(map(encoding.name_of, values)), "`classes`" if given else "", None
 
     encoding = encoding.model_copy(update={"values": tuple(values), "ignored": tuple(sorted(ignored))})
     _refuse_misfits(census, encoding, found, len(names))
@@ -141,7 +143,9 @@ def _agreed_names(
     return readings[0] if readings else (None, {})
 
 
-def _with_absent(found: list[int], ignored: set[int], count: int, census: Census, judged: Census | None) -> list[int]:
+def _with_absent(
+    found: list[int], ignored: set[int], count: int, census: Census, judged: Callable[[], Census]
+) -> list[int]:
     """The values of the classes. Class numbers include those that no labelled mask happens to have."""
     kind = census.kind()
     usual = _without_strays(found, census.files(kind), len(census))
@@ -154,9 +158,11 @@ def _with_absent(found: list[int], ignored: set[int], count: int, census: Census
     if not _are_small(usual):
         return found
     between = [value for value in range(usual[0], usual[-1] + 1) if value not in ignored]
-    theirs = judged.files(kind).keys() & between if judged else set()
+    if are_numbers:
+        return between
+    theirs = judged().files(kind).keys() & between
     # Masks that share no class but the background with these are saved in another way.
-    return between if are_numbers else sorted({*usual, *theirs}) if theirs & set(usual[1:]) else usual
+    return sorted({*usual, *theirs}) if theirs & set(usual[1:]) else usual
 
 
 def _without_strays(values: list[int], files: dict[int, list[str]], masks: int) -> list[int]:

@@ -26,7 +26,7 @@ from sst_ray.data.options import ReadOptions
 from sst_ray.data.pixels.class_tables import ClassTable, may_be_table, read_table
 from sst_ray.data.pixels.encoding import NPY_START, read_mask, read_normals
 from sst_ray.data.pixels.matching import Pairing, pair
-from sst_ray.data.pixels.paths import Path, is_picture, parse
+from sst_ray.data.pixels.paths import PicturePath, is_picture, parse
 from sst_ray.data.pixels.split_lists import Entry, Names, read_entries, stated_pairs
 from sst_ray.data.readers.documents import Unused, read_documents
 from sst_ray.data.rows import Skipped, values, with_columns
@@ -54,7 +54,7 @@ class Inventory:
         return values(self.pictures["key"])
 
     @cached_property
-    def paths(self) -> list[Path]:
+    def paths(self) -> list[PicturePath]:
         return parse(self.keys)
 
     def pairing(self, task: str) -> Pairing:

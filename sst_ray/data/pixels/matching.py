@@ -2,11 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from sst_ray.data.pixels.paths import (
-    Path,
+    PicturePath,
     Side,
     before_label_word,
     is_second_best,
@@ -29,7 +29,7 @@ class Pairing(NamedTuple):
 
 
 def pair(
-    paths: list[Path], task: str, are_masks: Callable[[list[int]], bool], stated: Sequence[tuple[int, int]] = ()
+    paths: list[PicturePath], task: str, are_masks: Callable[[list[int]], bool], stated: Sequence[tuple[int, int]] = ()
 ) -> Pairing:
     """Names tell the labels, or else `are_masks` does. `stated` are files that a list puts on one line."""
     by_names = [_Matcher(paths, task, sides).pairing(stated) for sides in _sides_by_names(paths, task)]
@@ -51,7 +51,7 @@ def pair(
     return by_pixels if by_pixels.labels else best
 
 
-def _sides_by_names(paths: list[Path], task: str) -> Iterator[list[Side]]:
+def _sides_by_names(paths: list[PicturePath], task: str) -> Iterator[list[Side]]:
     """By the innermost folder that tells (seg/images/), by the outermost (masks/img/), and by the stem."""
     said = [[side for folder in path.folders if (side := side_of(folder, task))] for path in paths]
     readings: list[list[Side]] = [[sides[place] if sides else "image" for sides in said] for place in (-1, 0)]
@@ -61,12 +61,12 @@ def _sides_by_names(paths: list[Path], task: str) -> Iterator[list[Side]]:
             yield ["label" if p.is_array and side == "image" else side for p, side in zip(paths, sides, strict=True)]
 
 
-def _unless_other(side: Side, path: Path, task: str) -> Side:
+def _unless_other(side: Side, path: PicturePath, task: str) -> Side:
     return "other" if any(side_of(folder, task) == "other" for folder in path.folders) else side
 
 
 class _Matcher:
-    def __init__(self, paths: list[Path], task: str, sides: list[Side]) -> None:
+    def __init__(self, paths: list[PicturePath], task: str, sides: list[Side]) -> None:
         self._paths, self._task = paths, task
         self._images, self._labels = (
             {at: path for at, path in enumerate(paths) if sides[at] == side} for side in ("image", "label")
@@ -101,10 +101,10 @@ class _Matcher:
         # Only for series in which nothing pairs, as elsewhere a file without a partner is simply missing it.
         begun = {self._paths[at].series for label, images in claims.items() for at in (label, *images)}
         rest = ({at: p for at, p in some.items() if p.series not in begun} for some in (self._images, self._labels))
-        claims |= self._claims(*(dict(without_shared_endings(some)) for some in rest))
+        claims |= self._claims(*map(without_shared_endings, rest))
         return self._settled(claims)
 
-    def _claims(self, images: dict[int, Hashable], labels: dict[int, Hashable]) -> dict[int, list[int]]:
+    def _claims(self, images: Mapping[int, Hashable], labels: Mapping[int, Hashable]) -> dict[int, list[int]]:
         by_name = defaultdict(list)
         for at, stem in images.items():
             by_name[self._place(at), stem].append(at)

@@ -16,7 +16,7 @@ from sst_ray.data.pixels.class_tables import ClassTable
 from sst_ray.data.pixels.encoding import read_mask
 from sst_ray.data.pixels.inventory import Inventory, take_inventory
 from sst_ray.data.pixels.matching import Pairing
-from sst_ray.data.pixels.paths import Path
+from sst_ray.data.pixels.paths import PicturePath
 from sst_ray.data.pixels.recognition import in_label_folders, recognise
 from sst_ray.data.pixels.split_lists import Division, Names, is_read_in_format_1
 from sst_ray.data.rows import Listing, with_columns, with_targets
@@ -53,7 +53,7 @@ def join_pairs(source: str, task: str, inventory: Inventory, pairing: Pairing, r
     listing = Pairs(f"images and {_LABELS[task]}", rows, inventory.skipped, tables=inventory.tables)
     if pairing.is_by_pixels:
         image, label = next(iter(labels.items()))
-        listing.notes.append(f"In {source}, files like {keys[label]} are taken for masks, as of {keys[image]}.")
+        listing.notes.append(f"In {source}, {keys[label]} is taken for the mask of {keys[image]}, and so on.")
 
     for key in inventory.lists if split == "none" else []:
         inventory.unused.add(key, "?split=none is given")
@@ -157,7 +157,7 @@ def _have_same_regions(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 def _unused_pictures(
-    source: str, keys: list[str], paths: list[Path], pairing: Pairing, labels: dict[int, int]
+    source: str, keys: list[str], paths: list[PicturePath], pairing: Pairing, labels: dict[int, int]
 ) -> list[str]:
     used, by_series = {*pairing.images, *labels.values()}, defaultdict(list)
     for at, key in enumerate(keys):

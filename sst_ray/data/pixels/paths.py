@@ -30,7 +30,7 @@ _BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _TAIL = re.compile(r"[-_. ][^\W\d_][^\W_]*$")
 
 
-class Path(NamedTuple):
+class PicturePath(NamedTuple):
     folders: tuple[str, ...]  # below those that all pictures share
     stem: str
     part: str | None
@@ -49,7 +49,7 @@ def plain(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def parse(keys: list[str]) -> list[Path]:
+def parse(keys: list[str]) -> list[PicturePath]:
     steps = [plain(key).split("/") for key in keys]
     shared = len(_shared_start([own[:-1] for own in steps]))
     stems = [without_ending(own[-1]) for own in steps]
@@ -59,7 +59,7 @@ def parse(keys: list[str]) -> list[Path]:
     for own, stem, (folder, tail) in zip(steps, stems, tails, strict=True):
         series = folder, tail * (8 * with_tail[folder, tail] >= in_folder[folder]), own[-1][len(stem) :].lower()
         part = next(filter(None, map(_part, own[:-1])), None)
-        paths.append(Path(tuple(own[shared:-1]), without_ending(stem) if is_image(stem) else stem, part, series))
+        paths.append(PicturePath(tuple(own[shared:-1]), without_ending(stem) if is_image(stem) else stem, part, series))
     return paths
 
 
@@ -96,12 +96,12 @@ def is_second_best(word: str) -> bool:
     return _SECOND_BEST.fullmatch(word) is not None
 
 
-def without_shared_endings(paths: dict[int, Path]) -> dict[int, str]:
+def without_shared_endings(paths: dict[int, PicturePath]) -> dict[int, str]:
     """Each stem without the last words that its whole series has, as in `_leftImg8bit` or `_manual1`."""
     by_series = defaultdict(list)
     for at, path in paths.items():
         by_series[path.series].append(at)
-    stems = {}
+    stems: dict[int, str] = {}
     for members in by_series.values():
         pieces = [re.split(r"[-_. ]", paths[at].stem) for at in members]
         shared = _shared_start([own[:0:-1] for own in pieces])

@@ -1,5 +1,6 @@
 """Lists that divide a source's images into parts, such as val.txt, split.csv or splits.json."""
 
+import functools
 import json
 import posixpath
 import re
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 from sst_ray.data.names import TEXT_ENDINGS, some, without_ending
 from sst_ray.data.parts import beside_part, most_held_out, part_named, words
-from sst_ray.data.pixels.paths import Path, is_picture, plain
+from sst_ray.data.pixels.paths import PicturePath, is_picture, plain
 from sst_ray.data.readers.cells import counts_up, read_lines
 from sst_ray.data.readers.documents import Document, Unused
 from sst_ray.errors import InputError
@@ -52,7 +53,7 @@ class Names:
 def read_entries(document: Document) -> list[Entry]:
     """A line's part is in one of its cells, or else in the name of the list."""
     key, stem = document.key, without_ending(posixpath.basename(document.key))
-    named = "train" if _UNION.search(stem) else part_named(stem)
+    named = part_named(_in_usual_words(stem))
     if key.lower().endswith(".json"):
         return _json_entries(document.content, named)
     if key.lower().endswith(TEXT_ENDINGS):
@@ -86,7 +87,7 @@ def stated_pairs(lists: dict[str, list[Entry]], keys: list[str]) -> list[tuple[i
 class Division:
     """The part of each image, by its folder and by the lists. An image that the lists leave out has no entry."""
 
-    def __init__(self, source: str, keys: list[str], paths: list[Path], names: Names, unused: Unused) -> None:
+    def __init__(self, source: str, keys: list[str], paths: list[PicturePath], names: Names, unused: Unused) -> None:
         self._source, self._keys, self._paths, self._names, self._unused = source, keys, paths, names, unused
         self.notes: list[str] = []
 
@@ -171,14 +172,15 @@ class Division:
                 f"{self._source} is divided in more than one way: {self._keys[at]} is {part} in {key}, and {other} in "
                 f"{second}. Remove the lists that are not meant, or end the source with ?split=none to use none."
             )
-        part = by_folder
-        for said in lists:
-            part = most_held_out(part, said)
-        return part
+        return functools.reduce(most_held_out, lists, by_folder)
+
+
+def _in_usual_words(stem: str) -> str:
+    return re.sub(r"(?i)(?<![a-z])eval(?:uation)?", "val", _UNION.sub("train", stem))
 
 
 def _beside_part(key: str) -> tuple[str, ...]:
-    stem = _UNION.sub("train", without_ending(posixpath.basename(key)))
+    stem = _in_usual_words(without_ending(posixpath.basename(key)))
     return (*beside_part(stem), *re.findall(r"\d+", stem))
 
 

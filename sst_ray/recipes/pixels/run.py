@@ -1,6 +1,7 @@
 """A run that trains a network to label every pixel."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -90,6 +91,7 @@ class _PixelSources(Sources):
     settings: TrainSettings
     format_1: bool = False
     tables: dict[Role, list[ClassTable]] = field(default_factory=dict)
+    _parts: dict[str, set[str]] = field(default_factory=dict)
 
     def find(self, source: str, role: Role) -> Listing:
         if role == "unlabeled":
@@ -101,7 +103,9 @@ class _PixelSources(Sources):
     def given_or_part(self, given: str | None, whole: str, role: Role) -> str | None:
         if given or parts.take_split(whole)[1]:
             return given
-        return whole if {"train", role} <= counts(self._pairs(whole, None).rows["part"]).keys() else None
+        if whole not in self._parts:
+            self._parts[whole] = set(counts(self._pairs(whole, None).rows["part"]))
+        return whole if {"train", role} <= self._parts[whole] else None
 
     def stream(self, source: str, role: Role = "unlabeled") -> list[Segment]:
         segments = super().stream(source, role)
@@ -131,7 +135,7 @@ def read_inputs(settings: TrainSettings, plain: Sources) -> PixelInputs:
     stored = _stored_classes(settings, labeled) if format_1 and settings.task == "segment" else None
     if settings.task == "segment":
         given = settings.ignore_label, settings.classes, sources.tables["labeled"]
-        found = stored or find_classes(take_census(labeled), *given, take_census(*judges.values()))
+        found = stored or find_classes(take_census(labeled), *given, partial(take_census, *judges.values()))
     encoding = found.encoding
     shape = usual_shape(labeled, encoding)
     for role, rows in judges.items():
