@@ -101,11 +101,12 @@ def _image(frame: int | CentreSquare | Canvas, content: bytes, options: ReadOpti
 def _signed_image(frame: int | CentreSquare, content: bytes, options: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
     image, size = decode_quickly(content, _longer_side(frame), options)
     is_too_coarse = size_of(image) != size and min(size_of(image)) < signature.LEAST_SIDE
-    return _fitted(image, frame), _signature(content, options) if is_too_coarse else signature.signature(image, size)
+    mark = _signature(content, options) if is_too_coarse else signature.signature(content, image, size)
+    return _fitted(image, frame), mark
 
 
 def _signature(content: bytes, options: ReadOptions) -> np.ndarray:
-    return signature.signature(*decode_quickly(content, signature.LEAST_SIDE, options))
+    return signature.signature(content, *decode_quickly(content, signature.LEAST_SIDE, options))
 
 
 def _longer_side(frame: int | CentreSquare | Canvas) -> int:

@@ -3,37 +3,27 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from sst_ray.data.signature import CHROMA, CLIPPED, FLAT, HEIGHT, HORIZONTAL, LUMA, VERTICAL, WIDTH
+from sst_ray.data.copying import Copying, explains
+from sst_ray.data.signature import CHROMA, CHROMA_COUNT, DIGEST, FLAT, HEIGHT, LUMA, ON_AXIS, ORDER
 
-_ORDER = VERTICAL + HORIZONTAL
-_BANDS = np.array([(low <= _ORDER) & (high > _ORDER) for low, high in ((1, 4), (4, 8), (8, 16))], np.float32).T
-_COARSE = slice(1, int(np.sum(_ORDER < 8)))
-_FINE = slice(int(np.sum(_ORDER < 6)), LUMA.stop)
+_COARSE = slice(1, int(np.sum(ORDER < 8)))
+_FINE = slice(int(np.sum(ORDER < 6)), LUMA.stop)
+_MEANS = [LUMA.start, CHROMA.start, CHROMA.start + CHROMA_COUNT]
 
-# The search. Distances and errors are in grey levels.
+# The search. Distances are in grey levels.
 _MEAN_WEIGHT = 0.1  # rounding can shift a plain image's mean colour by more than all its detail
+_WEIGHTS = np.where(ON_AXIS, 0.3, 1)[_COARSE]  # resizing changes borders and ruled lines the most
 _NEIGHBOURS = 8
-_FARTHEST = 8.0
-_AT_ONCE = 256
-
-# What copying may change. A frequency of 1 is the highest that the smaller image of a pair can hold.
-_HIGHEST_FREQUENCY = 0.6  # above it, little survives
-_PIXEL_ERROR = 3.3  # JPEG's, at a quality of about 70
-_CONTRAST_ERROR = 0.1  # a pixel's further error, as a share of the image's contrast
-_JPEG_CORNER = 0.4  # the frequency from which JPEG's steps grow quickly
-_BLUR = 1.6  # the share of a coefficient that resizing takes, over the square of its frequency
-_ALIASING = 0.004  # the share that depends on the scale of decoding, for each order
-_LEAST_ERROR = 0.01
-_ROUNDING_ERROR = 0.6  # of the mean: in plain parts, all pixels are rounded the same way
-_COLOUR_ERROR, _COLOUR_NOISE = 1.2, 10.0  # JPEG keeps colour coarsely; the second multiplies a coefficient's noise
-# Where ripples are cut off at black or white, strokes gain weight. These are for an image that is all black or white.
-_CLIPPING_GAIN, _CLIPPING_ERROR, _MOST_CLIPPING_ERROR = 0.6, 0.15, 3.0
+_SLACK = 2  # the tree skips branches that could only hold slightly nearer images, which is several times faster
+_FARTHEST = 5.0
+_AT_ONCE = 1024
 
 # What tells a copy from another image that is as near.
-_SAME = 1e-3
 _LEAST_CORRELATION = 0.55
-_RIVAL, _RIVAL_RATIO = 3, 0.7  # a copy is this much nearer to its original than to its fourth nearest image
-_FLAT, _FLATTER = 0.65, 0.2
+_RIVAL = 3  # the fourth nearest, as the known images may have a few copies among themselves
+_NEARER, _NEARER_IF_RESAVED, _NEARER_IF_SKIPPED = 0.7, 0.3, 0.12  # as shares of the rival's distance
+_FLAT, _FLATTER, _BLANK = 0.65, 0.2, 0.99
+_LEAST_TRACE = 0.3
 
 
 class Lookalikes:
@@ -41,61 +31,63 @@ class Lookalikes:
 
     def __init__(self, known: np.ndarray) -> None:
         known = known[known[:, HEIGHT] > 0]
-        whole_rows = np.ascontiguousarray(known).view(f"V{known.shape[1] * known.itemsize}")
-        self._known = known[np.unique(whole_rows, return_index=True)[1]]
+        self._digests = np.unique(_digests(known))
+        self._known = known[np.unique(_whole_rows(known[:, : CHROMA.stop]), return_index=True)[1]]
         self._tree = KDTree(_coarse(self._known))
 
     def among(self, candidates: np.ndarray) -> np.ndarray:
         """Marks the candidates that are copies."""
-        parts = np.array_split(candidates, 1 + len(candidates) // _AT_ONCE)
-        return np.concatenate([self._among(part) for part in parts])
+        found, readable = np.zeros(len(candidates), bool), np.flatnonzero(candidates[:, HEIGHT] > 0)
+        for start in range(0, len(readable) if len(self._known) else 0, _AT_ONCE):
+            rows = readable[start : start + _AT_ONCE]
+            found[rows] = self._same_files(candidates[rows]) | self._altered(candidates[rows])
+        return found
 
-    def _among(self, candidates: np.ndarray) -> np.ndarray:
-        distances, neighbours = self._tree.query(_coarse(candidates), _NEIGHBOURS, distance_upper_bound=_FARTHEST)
-        rows, ranks = np.nonzero(np.isfinite(distances) & (candidates[:, [HEIGHT]] > 0))
-        copy, original = candidates[rows].astype(np.float32), self._known[neighbours[rows, ranks]].astype(np.float32)
+    def _same_files(self, candidates: np.ndarray) -> np.ndarray:
+        digests = _digests(candidates)
+        return np.asarray(self._digests.take(np.searchsorted(self._digests, digests), mode="clip") == digests)
+
+    def _altered(self, candidates: np.ndarray) -> np.ndarray:
+        points = _coarse(candidates)
+        distances, neighbours = self._tree.query(points, _NEIGHBOURS, _SLACK, distance_upper_bound=_FARTHEST)
         # Being near is not enough: so are all tiles of open water, and all forms of one kind.
-        same = (np.abs(copy - original)[:, LUMA] <= _SAME).all(1)
-        stands_out = distances[rows, ranks] <= _RIVAL_RATIO * distances[rows, _RIVAL]
-        likely = same | (stands_out & _shares_detail(copy, original)) | _has_lost_grain(copy, original)
-        return np.isin(np.arange(len(candidates)), rows[likely][_is_near(copy[likely], original[likely])])
+        nearer = distances <= _NEARER * distances[:, [_RIVAL]]
+        rows, ranks = np.nonzero(np.isfinite(distances) & (nearer | (candidates[:, [FLAT]] >= _FLAT)))
+        copy, original, distance = candidates[rows], self._known[neighbours[rows, ranks]], distances[rows, ranks]
+        stands_out = nearer[rows, ranks] & (_correlation(copy, original, _FINE) > _LEAST_CORRELATION)
+        pairs = np.flatnonzero((distance == 0) | stands_out | _has_lost_grain(copy, original))
+        found = np.zeros(len(candidates), bool)
+        found[rows[pairs[explains(copy[pairs], original[pairs], Copying.AS_SHOWN)]]] = True
+
+        # A file does not show all that was done to it. The further off all rivals are, the more is allowed.
+        pairs = np.flatnonzero(stands_out & ~found[rows])
+        pairs = pairs[explains(copy[pairs], original[pairs], Copying.PIXELS_SKIPPED)]
+        ratios = distance[pairs] / self._tree.query(points[rows[pairs]], [_RIVAL + 1], _SLACK)[0][:, 0]
+        resaved = explains(copy[pairs], original[pairs], Copying.RESAVED)
+        found[rows[pairs[ratios <= np.where(resaved, _NEARER_IF_RESAVED, _NEARER_IF_SKIPPED)]]] = True
+        return found
+
+
+def _whole_rows(values: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(values).view(f"V{values.shape[1] * values.itemsize}")
+
+
+def _digests(signatures: np.ndarray) -> np.ndarray:
+    return signatures[:, DIGEST].astype(np.uint8, order="C").view(np.uint64)[:, 0]
 
 
 def _coarse(signatures: np.ndarray) -> np.ndarray:
-    means = signatures[:, [LUMA.start, CHROMA.start, CHROMA.start + 1]].astype(np.float64)
-    return np.hstack([_MEAN_WEIGHT * means, signatures[:, _COARSE]])
+    return np.hstack([_MEAN_WEIGHT * signatures[:, _MEANS].astype(np.float64), signatures[:, _COARSE] * _WEIGHTS])
 
 
-def _shares_detail(copy: np.ndarray, original: np.ndarray) -> np.ndarray:
-    ours, theirs = copy[:, _FINE], original[:, _FINE]
+def _correlation(copy: np.ndarray, original: np.ndarray, band: slice) -> np.ndarray:
+    ours, theirs = copy[:, band].astype(np.float32), original[:, band].astype(np.float32)
     lengths = np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1)
-    return np.asarray((ours * theirs).sum(1) > _LEAST_CORRELATION * lengths)
+    return np.asarray((ours * theirs).sum(1) / (lengths + 1e-12))
 
 
 def _has_lost_grain(copy: np.ndarray, original: np.ndarray) -> np.ndarray:
-    """JPEG leaves of a plain image little but its colour. Another plain image would have grain of its own."""
-    return np.asarray(copy[:, FLAT] >= np.maximum(original[:, FLAT] + _FLATTER, _FLAT))
-
-
-def _is_near(copy: np.ndarray, original: np.ndarray) -> np.ndarray:
-    """Whether each pair differs by no more than resizing and JPEG explain, in colour and in each band of detail."""
-    height, width = (np.minimum(copy[:, [side]], original[:, [side]]) for side in (HEIGHT, WIDTH))
-    frequency = np.hypot(VERTICAL / height, HORIZONTAL / width)
-    kept = (_ORDER > 0) & (frequency < _HIGHEST_FREQUENCY)
-    ours, theirs = copy[:, LUMA] * kept, original[:, LUMA] * kept
-    power = np.maximum(ours**2, theirs**2)
-    contrast = np.sqrt(power.sum(1, keepdims=True))
-    noise = (_PIXEL_ERROR**2 + (_CONTRAST_ERROR * contrast) ** 2) / (height * width)  # a mean over all pixels
-    clipped = np.maximum(copy[:, [CLIPPED]], original[:, [CLIPPED]])
-    clipping = np.minimum(_CLIPPING_ERROR * clipped, _MOST_CLIPPING_ERROR / (contrast + _SAME))
-
-    allowed = noise * (1 + (frequency / _JPEG_CORNER) ** 4)
-    allowed = allowed + power * ((_BLUR * frequency**2) ** 2 + (_ALIASING * _ORDER) ** 2 + clipping**2)
-    allowed += (_ROUNDING_ERROR / (1 + _ORDER) ** 2) ** 2 + _LEAST_ERROR**2
-    most = 1 + _CLIPPING_GAIN * clipped
-    gain = np.clip(((ours * theirs) @ _BANDS) / (theirs**2 @ _BANDS + _SAME**2), 1 / most, most)
-    in_detail = (ours - theirs * (gain @ _BANDS.T)) ** 2 @ _BANDS <= (allowed * kept) @ _BANDS
-
-    colour = (copy - original)[:, np.r_[LUMA.start, CHROMA]]
-    in_colour = colour**2 <= _COLOUR_ERROR**2 + _COLOUR_NOISE**2 * noise + (_MOST_CLIPPING_ERROR * clipped) ** 2
-    return np.asarray(in_detail.all(1) & in_colour.all(1))
+    """JPEG leaves of a plain image its colour, and at most a trace of its shading. Another image would have grain."""
+    flatter = copy[:, FLAT] >= np.maximum(original[:, FLAT] + _FLATTER, _FLAT)
+    has_trace = _correlation(copy, original, slice(1, LUMA.stop)) > _LEAST_TRACE
+    return np.asarray(flatter & (has_trace | (copy[:, FLAT] >= _BLANK)))
