@@ -6,6 +6,7 @@ from typing import Any
 from sst_ray import storage
 from sst_ray.api.applying import apply_model, as_dicts
 from sst_ray.config.continual import ContinualSettings
+from sst_ray.config.run import Backend
 from sst_ray.data.load import typical_side
 from sst_ray.data.options import DEFAULTS, ReadOptions, as_in_training
 from sst_ray.errors import InputError
@@ -17,7 +18,13 @@ from sst_ray.recipes.inputs import Sources
 
 
 def probe_backbone(
-    model: str, train: str, test: str, read: ReadOptions | None, workers: int | None, address: str | None
+    model: str,
+    train: str,
+    test: str,
+    read: ReadOptions | None,
+    workers: int | None,
+    address: str | None,
+    backend: Backend = "auto",
 ) -> dict[str, Any]:
     stored = "/" in model or storage.exists(storage.absolute(model))
     if address and not stored:
@@ -33,7 +40,9 @@ def probe_backbone(
             save_model(origin.build(origin.describe([], typical_side(probe.train)), 0), folder)
         tables = {}
         for part, rows in probe.parts.items():
-            table, skipped = apply_model(folder, rows, FEATURES, ["label", "embedding", "signature"], workers, address)
+            table, skipped = apply_model(
+                folder, rows, FEATURES, ["label", "embedding", "signature"], workers, address, backend=backend
+            )
             tables[part] = table.drop_null()
             sources.skipped += skipped
     _, record = score_features(*examples(tables, probe.classes), len(probe.classes), settings.probe_lr)

@@ -92,7 +92,7 @@ def _misfit(ours: np.ndarray, theirs: np.ndarray, copying: Copying) -> np.ndarra
 
     coarse, shape = np.s_[:, None, :CHROMA_COUNT], (len(ours), 2, CHROMA_COUNT)
     colour = mean[:, CHROMA].reshape(shape) * (ORDER[:CHROMA_COUNT] > 0)
-    colour_noise = (noise + _COLOUR_FACTOR**2 * jpeg / (height * width))[coarse]
+    colour_noise = (noise + plain / 2 + _COLOUR_FACTOR**2 * jpeg / (height * width))[coarse]
     colour_noise = (
         colour_noise + colour**2 * ((_GAIN + _CLIPPING_GAIN * clipped + 4 * _BLUR * frequency**2) ** 2)[coarse]
     )

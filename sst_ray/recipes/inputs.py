@@ -9,12 +9,14 @@ import pyarrow.compute as pc
 
 from sst_ray.config.run import RunSettings
 from sst_ray.data import large
+from sst_ray.data.class_names import unify_classes
 from sst_ray.data.load import read_signatures
 from sst_ray.data.names import distinct
 from sst_ray.data.options import Role
 from sst_ray.data.rows import (
     Listing,
     Skipped,
+    counts,
     fingerprint,
     refuse_mostly_unreadable,
     skipped_rows,
@@ -37,6 +39,7 @@ class Sources:
     index: str | None  # the folder for shard indexes
     skipped: list[Skipped] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    classes: list[str] = field(default_factory=list)  # as the labelled sources so far spell them
 
     def find(self, source: str, role: Role) -> Listing:
         return list_source(source, self.index, self.settings.read, role)
@@ -45,7 +48,10 @@ class Sources:
         return self._noted(self.find(source, role)).rows
 
     def labelled(self, source: str, role: Role, flag: str) -> pa.Table:
-        return with_labels(self.rows(source, role), source, flag, self.skipped)
+        rows = with_labels(self.rows(source, role), source, flag, self.skipped)
+        rows = unify_classes(rows, self.settings.read, f"{flag} {source}", self.classes)
+        self.classes = sorted({*self.classes, *counts(rows["label"])})
+        return rows
 
     def given_or_part(self, given: str | None, whole: str, role: Role) -> str | None:
         return given or (whole if own_split(whole, role, self.settings.read, self.index) else None)

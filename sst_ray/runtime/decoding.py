@@ -73,8 +73,13 @@ def call_each(calls: list[Callable[[], int]]) -> Iterator[int]:
     quiet_ray_data()
     dataset = ray.data.from_items([{"call": pickle.dumps(call)} for call in calls], override_num_blocks=len(calls))
     with own_errors():
-        for row in dataset.map(lambda row: {"result": pickle.loads(row["call"])()}).iter_rows():
+        for row in dataset.map(_call).iter_rows():
             yield row["result"]
+
+
+def _call(row: dict[str, Any]) -> dict[str, int]:
+    """No lambda: a worker must import this package, to find the secrets of addresses."""
+    return {"result": pickle.loads(row["call"])()}
 
 
 def _decode(block: pa.Table, frame: Frame) -> Any:

@@ -109,8 +109,10 @@ class _Learner:
         ]
         run.on_workers(*fits, *looks)
         if has_collapsed(*(torch.from_numpy(matrix(look.result(["embedding"]), "embedding")) for look in looks)):
-            kept = "model/ is that of the task before" if len(self.tables) > 1 else "no model is delivered"
-            message = f"The representation collapsed in {name}: its images all get nearly the same features, so {kept}."
+            message = (
+                f"The representation collapsed in {name}: its images all get nearly the same features, "
+                "so it is not delivered."
+            )
             run.summary.content["notes"].append(message)
             raise RunError(f"{message} Lower schedule.lr or --strength, or try another --objective.")
 
