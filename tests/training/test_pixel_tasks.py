@@ -201,6 +201,19 @@ def test_several_sources_and_no_stream_train_score_and_predict_in_the_masks_own_
         sst_ray.evaluate(job["out"], tmp_path / "b")
 
 
+def test_copies_of_an_image_are_held_out_together(tmp_path):
+    for number in range(20):
+        pixels = np.random.default_rng(number // 2).integers(0, 256, (4, 6, 3), np.uint8)
+        for folder, array in (("images", pixels), ("masks", pixels[..., 0] // 128)):
+            (tmp_path / "set" / folder).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(array).resize((48, 32), 0).save(tmp_path / f"set/{folder}/{number // 2}-{number % 2}.png")
+    inputs = inputs_of(tmp_path / "set", hold_out=True, preset="soft")
+    trained, held = (
+        {key.partition("-")[0] for key in rows["key"].to_pylist()} for rows in (inputs.labeled, inputs.val)
+    )
+    assert held and not trained & held
+
+
 def test_a_run_of_format_1_keeps_its_classes_and_parts(tmp_path):
     root, run = tmp_path / "set", tmp_path / "run"
     labelled(root, 4, 0, lambda classes, _: Image.fromarray(classes * 19))

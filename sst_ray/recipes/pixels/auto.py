@@ -31,7 +31,9 @@ def self_train(run: Run, phases: list[Phase]) -> None:
     settings, inputs, board = run.settings, run.inputs, Board(run)
     origin = origin_for(settings)
     start = _sized(run, origin)
-    train, check = (inputs.labeled, inputs.val) if inputs.val is not None else hold_out(inputs.labeled, 10)
+    train, check = (
+        (inputs.labeled, inputs.val) if inputs.val is not None else hold_out(inputs.labeled, 10, settings.out)
+    )
     scoring = 4 + 1.5 * sum(len(rows) for rows in (check, inputs.test) if rows is not None) / inference_rate(run, start)
     school = _School(run, board, origin, train, check, CLOSING_SECONDS + scoring)
 

@@ -11,6 +11,7 @@ import yaml
 from sst_ray import storage
 from sst_ray.config.train import TrainSettings
 from sst_ray.data import large, parts
+from sst_ray.data.near_copies import near_copy_groups
 from sst_ray.data.options import Role
 from sst_ray.data.pixels.class_tables import ClassTable
 from sst_ray.data.pixels.classes import MaskClasses, find_classes, ignored_notes
@@ -142,7 +143,7 @@ def read_inputs(settings: TrainSettings, plain: Sources) -> PixelInputs:
         check_judged(rows, sources.tables[role], encoding, found.names, format_1=bool(stored))
     sources.notes += found.notes
     if settings.hold_out and sets["val"] is None:
-        sets["labeled"], sets["val"] = hold_out(sets["labeled"], 5)
+        sets["labeled"], sets["val"] = hold_out(sets["labeled"], 5, settings.out)
     return PixelInputs(classes=found.names, side=min(shape), encoding=encoding, shape=shape, **sets)
 
 
@@ -161,8 +162,12 @@ def _stored_classes(settings: TrainSettings, labeled: pa.Table) -> MaskClasses |
     return MaskClasses(model.encoding, model.classes, ignored_notes(model.encoding))
 
 
-def hold_out(rows: pa.Table, one_in: int) -> tuple[pa.Table, pa.Table | None]:
+def hold_out(rows: pa.Table, one_in: int, out: str) -> tuple[pa.Table, pa.Table | None]:
     """Rows to train on, and rows to check on. A few labelled images cannot spare any."""
     count = int(np.clip(len(rows) // one_in, min(3, len(rows) // 4), 500))
     rows = shuffled(rows, 0)
-    return rows.slice(count), rows.slice(0, count) if count else None
+    # Frames of one video stay on one side, unless the run in `out` has stages that were trained without that rule.
+    groups = np.arange(len(rows)) if began_in_format_1(out) else near_copy_groups(rows)
+    firsts = np.unique(groups)
+    held = np.isin(groups, firsts[: min(count, len(firsts) // 4)])
+    return rows.filter(~held), rows.filter(held) if held.any() else None
