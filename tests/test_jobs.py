@@ -188,7 +188,7 @@ def test_the_rayjob_runs_a_valid_command_on_the_gpus_that_it_can_have():
 @pytest.mark.parametrize("path", sorted(ROOT.glob("jobs/sweeps/*")), ids=lambda path: path.stem)
 def test_every_trial_of_a_shipped_sweep_resolves_to_settings_of_its_own(path):
     sweep = sweep_settings(str(path), {})
-    assert len({sweep.settings_at(point).model_dump_json() for point in sweep.corners()}) == sweep.trial_count >= 4
+    assert len({sweep.settings_at(point).model_dump_json() for point in sweep.extremes()}) == sweep.trial_count >= 4
 
 
 @pytest.mark.parametrize(

@@ -23,13 +23,13 @@ def sweep(
     """Runs or resumes the sweep that a YAML file describes. Keywords are the flags of `sst-ray sweep`."""
     started = started or time.time()
     settings = sweep_settings(os.fspath(sweep), gather(flags, config, set))
-    corners = [settings.settings_at(point) for point in settings.corners()]
-    refuse_dropped(corners)
+    extremes = [settings.settings_at(point) for point in settings.extremes()]
+    refuse_dropped(extremes)
     if dry_run:
         from sst_ray.sweeps.estimates import estimate_sweep
 
         return estimate_sweep(settings)
-    with claimed(settings.out, "sweep", {source for corner in corners for source in corner.sources}):
+    with claimed(settings.out, "sweep", {source for trial in extremes for source in trial.sources}):
         from sst_ray.sweeps.session import carry_out_sweep
 
-        return carry_out_sweep(settings, corners, started)
+        return carry_out_sweep(settings, extremes, started)

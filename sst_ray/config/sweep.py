@@ -104,7 +104,7 @@ class SweepSettings(Budgeted):
         draws = self.samples if self._draws else 1
         return len(self.all_seeds) * draws * (math.prod(lists) if self.search == "grid" else 1)
 
-    def corners(self) -> Iterator[Point]:
+    def extremes(self) -> Iterator[Point]:
         """Every combination of values and ends of ranges or, if those are very many, every one of them by itself."""
         choices = [dimension.choices for dimension in self.space.values()]
         combinations: Any = itertools.product(*choices)

@@ -21,7 +21,7 @@ from sst_ray.errors import InputError, StorageError
 from sst_ray.models.description import Description
 from sst_ray.models.origins import Origin
 from sst_ray.models.store import DESCRIPTION, load_description, model_folder, save_model
-from sst_ray.recipes.company import Company
+from sst_ray.recipes.context import RunContext
 from sst_ray.recipes.inputs import Inputs
 from sst_ray.recipes.plan import Phase
 from sst_ray.reporting.curves import write_curve
@@ -48,7 +48,7 @@ class BaseRun(ABC):
     display: Display
     start_runtime: Callable[[], Runtime]
     phase: Phase
-    company: Company
+    context: RunContext
 
     @cached_property
     def runtime(self) -> Runtime:
@@ -57,7 +57,7 @@ class BaseRun(ABC):
 
     @property
     def store(self) -> str:
-        return f"{self.company.home}/stages"
+        return f"{self.context.home}/stages"
 
     @cached_property
     def locations(self) -> Locations:
@@ -74,7 +74,7 @@ class BaseRun(ABC):
         key = storage.digest([origin.identity, description.identity, seed])
         folder = model_folder(self.store, key)
         if not storage.exists(f"{folder}/{DESCRIPTION}"):
-            self.company.on_driver_node(lambda: save_model(origin.build(description, seed), folder))
+            self.context.on_driver_node(lambda: save_model(origin.build(description, seed), folder))
         return key
 
     def description(self, model: str) -> Description:
@@ -86,16 +86,16 @@ class BaseRun(ABC):
 
     def agreed(self, about: Any, measure: Callable[[], float]) -> float:
         """A measurement that all trials of a sweep share, so that they plan alike."""
-        return self.company.agreed([about, self.settings.precision, self.runtime.workers], measure)
+        return self.context.agreed([about, self.settings.precision, self.runtime.workers], measure)
 
     def milestone(self, progress: float, value: float, error: float) -> None:
         """Tells a sweep how this run does on its validation images, a share of the way through its stream."""
-        self.company.milestone(progress, value, error)
+        self.context.milestone(progress, value, error)
 
     def fit(self, name: str, model: str, tables: list[pa.Table], schedule: Schedule, **options: Any) -> Fit:
         settings = self.settings
         return Fit(
-            deadline=self.company.ends,
+            deadline=self.context.ends,
             name=name,
             store=self.store,
             model=model,
@@ -193,7 +193,7 @@ class BaseRun(ABC):
 
     def deadline(self, reserve: float) -> float:
         """The time at which `reserve` seconds of the budget are left."""
-        return min(self.company.ends, time.time() + self.phase.left()) - reserve
+        return min(self.context.ends, time.time() + self.phase.left()) - reserve
 
     def require(self, seconds: float) -> None:
         """Refuses a budget that does not have this much left."""
@@ -214,7 +214,7 @@ class BaseRun(ABC):
             for stage in stages:
                 if stage.key in todo or stage.key in counted:
                     continue
-                waited = self.company.claim(stage, claims)
+                waited = self.context.claim(stage, claims)
                 self.summary.waited += waited
                 if record := stage.record():
                     self.phase.reused_seconds += max(0, record["seconds"] - waited)

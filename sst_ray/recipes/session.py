@@ -21,7 +21,7 @@ from sst_ray.locks import lock_at
 from sst_ray.recipes import rounds
 from sst_ray.recipes.classify import auto, scratch
 from sst_ray.recipes.classify import run as classify
-from sst_ray.recipes.company import Company, Outdone
+from sst_ray.recipes.context import RunContext, TrialStopped
 from sst_ray.recipes.continual import inputs as continual_inputs
 from sst_ray.recipes.continual import tasks
 from sst_ray.recipes.inputs import Inputs, Sources
@@ -42,7 +42,7 @@ from sst_ray.runtime.spreading import spread
 from sst_ray.runtime.start import Placement, open_runtime
 from sst_ray.tasks.scales import METRIC_OF_TASK
 
-_ENDINGS = {KeyboardInterrupt: "interrupted", Outdone: "stopped"}
+_ENDINGS = {KeyboardInterrupt: "interrupted", TrialStopped: "stopped"}
 
 
 class Recipe(NamedTuple):
@@ -63,21 +63,21 @@ def recipe_for(settings: RunSettings) -> Recipe:
     return Recipe(classify.read_inputs, classify.Run, chosen.self_train)
 
 
-def carry_out(settings: RunSettings, started: float, company: Company | None = None) -> dict[str, Any]:
-    out, company, recipe = settings.out, company or Company(settings.out), recipe_for(settings)
-    display = Display(company.quiet)
+def carry_out(settings: RunSettings, started: float, context: RunContext | None = None) -> dict[str, Any]:
+    out, context, recipe = settings.out, context or RunContext(settings.out), recipe_for(settings)
+    display = Display(context.quiet)
     with contextlib.ExitStack() as held:
         with storage.writing(out):
-            settings = migrated(settings, company.home)
-            sources = Sources(settings, settings.index or f"{company.home}/index")
+            settings = migrated(settings, context.home)
+            sources = Sources(settings, settings.index or f"{context.home}/index")
             inputs = read_inputs(settings, sources, display)
             held.enter_context(sole_use(out))
-            mark_format(company.home)
+            mark_format(context.home)
             for segment in inputs.stream:
                 segment.freeze()
         display.say(inputs.headline)
         meter = Meter(settings.price, settings.node_prices)
-        facts = {"command": settings.command, "metric": recipe.metric, "home": posixpath.relpath(company.home, out)}
+        facts = {"command": settings.command, "metric": recipe.metric, "home": posixpath.relpath(context.home, out)}
         summary = Summary(out, started, meter, **facts, **({"baseline": None} if settings.command == "train" else {}))
         summary.skip(sources.skipped)
         phases = plan_phases(settings, inputs, started)
@@ -98,7 +98,7 @@ def carry_out(settings: RunSettings, started: float, company: Company | None = N
                 storage.write_bytes(f"{out}/config.yaml", as_yaml(settings))
                 return runtime
 
-            run = recipe.run(settings, inputs, summary, display, start_runtime, phases[0], company)
+            run = recipe.run(settings, inputs, summary, display, start_runtime, phases[0], context)
             for note in dict.fromkeys([*sources.notes, *_sources_left_out(settings, inputs)]):
                 run.note(note)
             try:

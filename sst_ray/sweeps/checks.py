@@ -15,13 +15,13 @@ from sst_ray.reporting.progress import Display
 _SHAPE_THE_DATA = {"read", "shots", "split_classes", "task", "ignore_label", "classes", "hold_out"}
 
 
-def check_trials(corners: list[RunSettings], index: str) -> tuple[str, list[str]]:
+def check_trials(extremes: list[RunSettings], index: str) -> tuple[str, list[str]]:
     """Returns a name for the images that they read, and a few of the files."""
-    if len({recipe_for(settings).metric for settings in corners}) > 1:
+    if len({recipe_for(settings).metric for settings in extremes}) > 1:
         raise InputError("Trials of different tasks cannot be ranked together. Take `task` out of `space`.")
     found: dict[str, Inputs] = {}
     models = set()
-    for settings in corners:
+    for settings in extremes:
         key = storage.digest(settings.model_dump(mode="json", include=settings.source_keys | _SHAPE_THE_DATA))
         if key not in found:
             found[key] = read_inputs(settings, Sources(settings, settings.index or index), Display())

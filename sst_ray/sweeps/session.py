@@ -27,7 +27,7 @@ from sst_ray.runtime.shared_paths import refuse_unshared
 from sst_ray.sweeps.checks import check_trials
 from sst_ray.sweeps.ledger import Ledger
 from sst_ray.sweeps.search import Search
-from sst_ray.sweeps.trial import LAST_STAGES_SECONDS, RESULT, Rivals, run_trial
+from sst_ray.sweeps.trial import LAST_STAGES_SECONDS, RESULT, TrialContext, run_trial
 from sst_ray.tasks.scales import SCALES
 
 _START_SECONDS, _CLOSING_SECONDS = 35, 10
@@ -36,13 +36,13 @@ _TICK_SECONDS = 10
 _PLACE = {"out", "address", "price", "node_prices", "time", "max_cost", "backend"}
 
 
-def carry_out_sweep(settings: SweepSettings, corners: list[RunSettings], started: float) -> dict[str, Any]:
+def carry_out_sweep(settings: SweepSettings, extremes: list[RunSettings], started: float) -> dict[str, Any]:
     out, display = settings.out, Display()
     least = _START_SECONDS + _LEAST_TRIAL_SECONDS + _CLOSING_SECONDS
     if (settings.budget or least) < least:
         raise InputError(f"The budget is too small for a sweep. The least that will do is --time {least}s.")
     with storage.writing(out):
-        data, files = check_trials(corners, f"{out}/index")
+        data, files = check_trials(extremes, f"{out}/index")
     meter = Meter(settings.price, settings.node_prices)
     with sole_use(out), connect(settings.address, f"{out}/ray.log") as local:
         from sst_ray.runtime.autoscaling import MOST_GPUS, wait_for_devices
@@ -60,7 +60,7 @@ def carry_out_sweep(settings: SweepSettings, corners: list[RunSettings], started
         meter.attach(slots.devices, node_kinds)
         facts: dict[str, Any] = {
             "command": "sweep",
-            "metric": recipe_for(corners[0]).metric,
+            "metric": recipe_for(extremes[0]).metric,
             "home": ".",
             "trials": [],
             "best": None,
@@ -130,7 +130,7 @@ class _Queue:
                 self._running[ticket] = name, draw, point
                 self.ledger.enter(name, point, "running")
                 race = f"{self.settings.out}/races/{self._identity}-{point.seed}" if self.settings.stop_early else None
-                rivals = Rivals(
+                rivals = TrialContext(
                     self.settings.out,
                     self.ends - LAST_STAGES_SECONDS,
                     True,

@@ -13,7 +13,7 @@ from sst_ray import devices, storage
 from sst_ray.config.run import RunSettings
 from sst_ray.errors import InputError, RunError
 from sst_ray.locks import lock_at
-from sst_ray.recipes.company import Company, Outdone
+from sst_ray.recipes.context import RunContext, TrialStopped
 from sst_ray.recipes.session import carry_out
 from sst_ray.runtime.cluster import call_on
 from sst_ray.stages.stage import Stage
@@ -25,7 +25,7 @@ _LEAST_PROGRESS = 0.2
 
 
 @dataclass(kw_only=True)
-class Rivals(Company):
+class TrialContext(RunContext):
     name: str
     race: str | None  # the folder in which comparable trials leave their scores, if poor ones are to stop
     sign: int
@@ -38,7 +38,7 @@ class Rivals(Company):
         start, lock = time.time(), lock_at(f"{self.home}/locks/{stage.key}")
         while not stage.record():
             if time.time() > self.ends + LAST_STAGES_SECONDS:
-                raise Outdone("the sweep's budget ran out")
+                raise TrialStopped("the sweep's budget ran out")
             if lock.take():
                 claims.callback(lock.release)
                 if not stage.record():
@@ -70,10 +70,10 @@ class Rivals(Company):
         others = [storage.read_json(f"{folder}/{name}") for name in names if not name.startswith(".")]
         storage.write_json(f"{folder}/{self.name}", value)
         if len(others) >= _LEAST_RIVALS and self.sign * (statistics.median(others) - value) > error:
-            raise Outdone(f"it was behind the others {progress:.0%} of the way through")
+            raise TrialStopped(f"it was behind the others {progress:.0%} of the way through")
 
 
-def run_trial(settings: RunSettings, rivals: Rivals, threads: int, gpus: bool) -> None:
+def run_trial(settings: RunSettings, rivals: TrialContext, threads: int, gpus: bool) -> None:
     """Writes how it ended to its folder. A failure is a result too."""
     torch.set_num_threads(threads)
     status, reason = "done", None
@@ -81,7 +81,7 @@ def run_trial(settings: RunSettings, rivals: Rivals, threads: int, gpus: bool) -
         if gpus and settings.inline:
             devices.use_assigned_gpu(settings.backend)
         carry_out(settings, time.time(), rivals)
-    except Outdone as ending:
+    except TrialStopped as ending:
         status, reason = "stopped", f"Stopped, as {ending}."
     except Exception as error:
         known = isinstance(error, InputError | RunError)

@@ -142,7 +142,7 @@ def test_a_sweep_refuses_what_no_trial_would_use(tmp_path, rest, flags, cause):
 def test_a_sweep_takes_a_setting_that_some_trials_use_and_leaves_it_out_of_the_others_config(tmp_path):
     text = "command: continual\nout: run\nsettings: {task: a}\nspace: {method: [ft, pfr], strength: [1, 3]}"
     sweep = sweep_settings(written(tmp_path, text), {})
-    trials = [sweep.settings_at(point) for point in sweep.corners()]
+    trials = [sweep.settings_at(point) for point in sweep.extremes()]
     refuse_dropped(trials)
     assert [resolved("continual", yaml.safe_load(as_yaml(trial))).strength for trial in trials] == [None, None, 1, 3]
 

@@ -20,11 +20,11 @@ from benchmarks.scale.store import wait_for
 from sst_ray import locks
 from sst_ray.cli import main
 from sst_ray.config.sweep import sweep_settings
-from sst_ray.recipes.company import Outdone
+from sst_ray.recipes.context import TrialStopped
 from sst_ray.recipes.session import sole_use
 from sst_ray.reporting.meter import Meter
 from sst_ray.sweeps.search import Search
-from sst_ray.sweeps.trial import Rivals
+from sst_ray.sweeps.trial import TrialContext
 
 JOBS = Path(__file__).parents[2] / "jobs"
 
@@ -167,7 +167,7 @@ def test_optuna_homes_in_and_a_resumed_search_repeats_its_draws(tmp_path):
 
 def test_a_trial_stops_only_if_clearly_behind_others_at_the_same_point(tmp_path):
     def reach(name, progress, value, sign=1):
-        Rivals(str(tmp_path), name=name, race=f"{tmp_path}/{sign}", sign=sign, driver_node="").milestone(
+        TrialContext(str(tmp_path), name=name, race=f"{tmp_path}/{sign}", sign=sign, driver_node="").milestone(
             progress, value, 0.02
         )
 
@@ -178,7 +178,7 @@ def test_a_trial_stops_only_if_clearly_behind_others_at_the_same_point(tmp_path)
     reach("elsewhere", 0.25, 0.1)
     reach("finished", 1, 0.1)
     reach("less is better", 0.5, 0.1, -1)
-    with pytest.raises(Outdone):
+    with pytest.raises(TrialStopped):
         reach("behind", 0.5, 0.7)
 
 

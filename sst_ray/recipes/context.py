@@ -1,4 +1,4 @@
-"""Who a run shares its stages with. By itself it has no one; the trials of a sweep have each other."""
+"""What differs between a run by itself and a trial of a sweep. The defaults here are those of a run by itself."""
 
 import contextlib
 import math
@@ -9,12 +9,12 @@ from typing import Any
 from sst_ray.stages.stage import Stage
 
 
-class Outdone(Exception):
-    """Ends a trial that is not worth finishing."""
+class TrialStopped(Exception):
+    """Ends a trial early, for the scheduler or for the sweep's budget."""
 
 
 @dataclass
-class Company:
+class RunContext:
     home: str  # the folder that holds the stages and the shard indexes
     ends: float = math.inf  # as `time.time()`
     quiet: bool = False
@@ -24,6 +24,7 @@ class Company:
         return 0.0
 
     def agreed(self, about: Any, measure: Callable[[], float]) -> float:
+        """A measurement that is taken once for all trials, so that they plan alike."""
         return measure()
 
     def on_driver_node(self, work: Callable[[], None]) -> None:
@@ -31,4 +32,4 @@ class Company:
         work()
 
     def milestone(self, progress: float, value: float, error: float) -> None:
-        """May raise `Outdone`."""
+        """Reports the validation score and its standard error after a share of the stream. May raise `TrialStopped`."""
