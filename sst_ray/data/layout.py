@@ -57,7 +57,7 @@ def survey(source: str, location: str, cache: str | None, options: ReadOptions, 
     documents = documents if is_list else chosen(source, documents, options, unused)
     lists, had_parts = Lists(source, listing, options, is_list, unused), bool(counts(listing.rows["part"]))
     if not lists.annotate(documents):
-        listing.doubts += folder_doubts
+        listing.doubts[:0] = folder_doubts  # they may be why the lists make no sense
     if documents and not had_parts and parts.OTHER not in (split or ""):
         listing.rows = parts.with_the_rest_as_train(listing.rows)
     if not len(listing.rows):

@@ -97,9 +97,18 @@ def test_folders_within_a_class_belong_to_it(tmp_path):
     ]
 
 
-def test_images_and_masks_are_not_two_classes(tmp_path):
+@pytest.mark.parametrize(
+    "folders", [("images", "masks"), ("img_dir", "ann_dir"), ("JPEGImages", "SegmentationClassPNG")]
+)
+def test_images_and_masks_are_not_two_classes(tmp_path, folders):
+    source = build(tmp_path, *(f"{folder}/a.png" for folder in folders), files={"train.txt": "a"})
     with pytest.raises(InputError, match="per-pixel"):
-        listed(build(tmp_path, "images/1.png", "masks/1.png"), "labeled")
+        listed(source, "labeled")
+
+
+def test_classes_may_have_names_like_those_of_images_and_masks(tmp_path):
+    images = {f"{name}/1.png": name for name in ("face images", "mask images", "normal images")}
+    assert labels(build(tmp_path, *images)) == images
 
 
 def test_img2dataset_folders_are_not_classes(tmp_path):

@@ -12,6 +12,7 @@ from sst_ray.data.class_names import placeholders
 from sst_ray.data.names import is_parquet, is_shard, some, without_ending
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.parts import beside_part, part_named
+from sst_ray.data.pixels.paths import side_of, without_roles
 from sst_ray.data.rows import Listing, with_columns
 
 Path = tuple[str, ...]
@@ -162,7 +163,10 @@ def _doubts(source: str, paths: list[Path]) -> list[str]:
     for path in filter(None, paths):
         below[path[0]].update(name for name in path[1:2] if not is_shard(name))
     names = {name.lower() for name in below}
-    if names & _HOLDERS and names & _PIXEL_TARGETS:
+    bare = [name for name in below if not without_roles(name)]  # such as img_dir, and not `tumour images`
+    has_images = any(side_of(name, "segment") == side_of(name, "normals") == "image" for name in bare)
+    has_masks = any(side_of(name, "segment") == "label" for name in bare)
+    if (names & _HOLDERS and names & _PIXEL_TARGETS) or (has_images and has_masks):
         return [
             f"{source} has the folders {some(below)}, which look like images and their per-pixel labels. "
             "To train on them, add --task segment or --task normals. If they are classes, add --set read.class_level=1."
