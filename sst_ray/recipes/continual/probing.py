@@ -10,13 +10,15 @@ import torch
 
 from sst_ray.data import shots
 from sst_ray.data.load import read_signatures
-from sst_ray.data.rows import Skipped, counts
+from sst_ray.data.near_copies import near_copy_groups
+from sst_ray.data.rows import SCHEMA, Skipped, counts
 from sst_ray.data.thumbnails import are_thumbnails
 from sst_ray.errors import InputError
 from sst_ray.models.classifier import Classifier
 from sst_ray.models.store import load_model, model_folder, save_model
 from sst_ray.recipes.continual.inputs import ProbeSet, Run
 from sst_ray.recipes.reserved import Reserved, SignedRows, copies, format_1_thumbnails, independent
+from sst_ray.recipes.revisions import revised
 from sst_ray.stages.predict import Predict
 from sst_ray.stages.predictor import Outputs
 from sst_ray.stages.stage import Record
@@ -107,6 +109,7 @@ class Probing:
         for title, parts in stages.items():
             tasks = self.task_classes if title == "probe" else []
             identity = ["probe", [stage.key for stage in parts.values()], tasks, self.run.settings.probe_lr, title]
+            identity = identity if "test" in parts else revised(self.run, identity, [2])
             stage = self.run.here(f"{name}/{title}", identity, partial(self._probe, title, model, parts, tasks))
             found[title] = {**(stage.record() or {}), "key": stage.key}
         return found
@@ -114,11 +117,13 @@ class Probing:
     def _probe(self, title: str, model: str, stages: dict[str, Predict], tasks: list[list[str]], folder: str) -> Record:
         classes, rate = self.sets[title].classes, self.run.settings.probe_lr
         tables = {part: _features(stage) for part, stage in stages.items()}
-        train, val, test = examples(tables, classes)
+        groups = near_copy_groups(stages["train"].result(SCHEMA.names)) if len(stages) == 1 else None
+        train, val, test = examples(tables, classes, groups)
         head, record = score_features(train, val, test, len(classes), rate)
-        judged = test or val
+        judged, known = test or val, record["metrics"]["accuracy"] is not None
         record["tasks"] = [
-            _task_accuracy(train, val, judged, [classes.index(name) for name in names], rate) for names in tasks
+            _task_accuracy(train, val, judged, [classes.index(name) for name in names], rate) if known else None
+            for names in tasks
         ]
         if title == "probe":
             old = load_model(model_folder(self.run.store, model))
@@ -138,8 +143,13 @@ def _features(stage: Predict) -> pa.Table:
     return pa.concat_tables(tables).combine_chunks()
 
 
-def examples(tables: dict[str, pa.Table], classes: list[str]) -> tuple[Examples, Examples, Examples | None]:
-    """Training, validation and test features. Copies of the others are left out of the first."""
+def examples(
+    tables: dict[str, pa.Table], classes: list[str], groups: np.ndarray | None = None
+) -> tuple[Examples, Examples, Examples | None]:
+    """Training, validation and test features. Copies of the others are left out of the first.
+
+    `groups` are the near-copies among the training images, where those are all that there is to judge by.
+    """
     reserved = {part: Reserved(matrix(table, "signature")) for part, table in tables.items() if part != "train"}
     copied = copies(matrix(tables["train"], "signature"), reserved)
     if len(copied) > len(tables["train"]) / 2:
@@ -153,7 +163,9 @@ def examples(tables: dict[str, pa.Table], classes: list[str]) -> tuple[Examples,
         for part, table in tables.items()
     }
     train = found["train"].where(torch.from_numpy(~np.isin(np.arange(len(tables["train"])), list(copied))))
-    train, val = (train, found["val"]) if "val" in found else train.split()
+    train, val = (
+        (train, found["val"]) if "val" in found else train.split(None if groups is None else torch.from_numpy(groups))
+    )
     return train, val, found.get("test")
 
 
@@ -166,9 +178,12 @@ def score_features(
     )
     judged, temperature = test or val, check.best_temperature()
     near = float((nearest_neighbours(train, judged.features, classes) == judged.labels).float().mean())
+    figures = scored.figures(temperature) if test else scored.estimate(temperature)
+    if val is train:  # no label could be spared
+        temperature, figures = 1.0, figures if test else {"accuracy": None, "images": len(scored)}
     return head, {
-        "metrics": {**scored.figures(temperature), "knn_accuracy": near},
-        "check": check.value,
+        "metrics": {**figures, "knn_accuracy": None if figures["accuracy"] is None else near},
+        "check": None if val is train else check.value,
         "check_error": check.error,
         "temperature": temperature,
         "right": np.packbits(scored.right).tobytes().hex(),

@@ -123,7 +123,7 @@ class _Learner:
             self.history.references.append(reference["probe"]["tasks"][len(self.tables) - 1])
         self.history.add(name, self.model, scores)
         self.history.publish()
-        if probe := scores.get("probe"):
+        if (probe := scores.get("probe")) and probe["check"] is not None:
             run.milestone(len(self.tables) / self.count, probe["check"], probe["check_error"])
 
     def _joint_scores(self, name: str, coming: list[Segment]) -> dict[str, Any]:
