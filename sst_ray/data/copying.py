@@ -14,6 +14,7 @@ from sst_ray.data.signature import (
     CLIPPED,
     HEIGHT,
     HORIZONTAL,
+    LEAST_SIDE,
     LUMA,
     ON_AXIS,
     ORDER,
@@ -44,7 +45,7 @@ _SCALE_ERROR = 0.002  # the share of a coefficient that depends on the scale of 
 _BLUR = 1.2  # the share that resizing takes, over the square of the frequency
 _SHIFT = 0.8  # the share that picking pixels changes, over the frequency
 _GAIN = 0.01
-_CLIPPING_GAIN, _CLIPPING_MEAN = 0.2, 1.5  # where ripples are cut off at black or white, strokes gain weight
+_CLIPPING_GAIN, _CLIPPING_MEAN = 0.2, 3.0  # where ripples are cut off at black or white, strokes gain weight
 
 _MOST_MISFIT, _MOST_IF_ASSUMED = 2.0, 1.3
 
@@ -54,12 +55,18 @@ class Copying(IntEnum):
 
     AS_SHOWN = 0  # by the two files' sizes and JPEG qualities
     RESAVED = 1  # resized and saved as a JPEG on the way, whatever the files show
-    PIXELS_SKIPPED = 2  # resized by picking pixels instead of averaging them
+    PIXELS_SKIPPED = (
+        2  # resized by picking pixels instead of averaging them, as decoding at a smaller scale nearly does
+    )
 
 
 def explains(ours: np.ndarray, theirs: np.ndarray, copying: Copying) -> np.ndarray:
     """For each pair of rows."""
     return _misfit(ours, theirs, copying) <= (_MOST_MISFIT if copying == Copying.AS_SHOWN else _MOST_IF_ASSUMED)
+
+
+def differ_in_size(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    return np.asarray((ours[:, [HEIGHT, WIDTH]] != theirs[:, [HEIGHT, WIDTH]]).any(1))
 
 
 def _misfit(ours: np.ndarray, theirs: np.ndarray, copying: Copying) -> np.ndarray:
@@ -68,10 +75,12 @@ def _misfit(ours: np.ndarray, theirs: np.ndarray, copying: Copying) -> np.ndarra
     down, across = VERTICAL.astype(np.float32) / height, HORIZONTAL.astype(np.float32) / width
     frequency = np.hypot(down, across)
     kept = frequency < _HIGHEST_FREQUENCY
-    other_size = (ours[:, [HEIGHT, WIDTH]] != theirs[:, [HEIGHT, WIDTH]]).any(1, keepdims=True)
-    resaved = copying >= Copying.RESAVED
-    resized, skipped = other_size | resaved, other_size & (copying >= Copying.PIXELS_SKIPPED)
-    step = np.maximum(np.hypot(ours[:, [STEP]], theirs[:, [STEP]]), USUAL_STEP * resaved)
+    other_size = differ_in_size(ours, theirs)[:, None]
+    step = np.hypot(ours[:, [STEP]], theirs[:, [STEP]])
+    decoded_smaller = (step > 0) & (np.minimum(height, width) >= 2 * LEAST_SIDE)
+    resized = other_size | (copying >= Copying.RESAVED)
+    skipped = (other_size | decoded_smaller) & (copying >= Copying.PIXELS_SKIPPED)
+    step = np.maximum(step, USUAL_STEP * (copying >= Copying.RESAVED))
     clipped = np.maximum(ours[:, [CLIPPED]], theirs[:, [CLIPPED]])
     difference, mean = ours - theirs, (ours + theirs) / 2
     detail = mean[:, LUMA] * kept * (ORDER > 0)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from sst_ray.data.copying import Copying, explains
+from sst_ray.data.copying import Copying, differ_in_size, explains
 from sst_ray.data.signature import CHROMA, CHROMA_COUNT, DIGEST, FLAT, HEIGHT, LUMA, ON_AXIS, ORDER, STEP, WIDTH
 
 _COARSE = slice(1, int(np.sum(ORDER < 8)))
@@ -22,7 +22,7 @@ _AT_ONCE = 1024
 # What tells a copy from another image that is as near.
 _LEAST_IN_GRAIN, _LEAST_IF_SMOOTH = 0.55, 0.98  # correlations: of the fine detail, or of all where JPEG drowns it
 _RIVAL = 3  # the fourth nearest, as the known images may have a few copies among themselves
-_NEARER, _NEARER_IF_RESAVED, _FAR_NEARER = 0.7, 0.3, 0.12  # as shares of the rival's distance
+_NEARER, _NEARER_IF_RESAVED, _FAR_NEARER, _NEARER_IF_ONE_SIZE = 0.7, 0.3, 0.12, 0.03  # shares of the rival's distance
 _CROWDED = 0.6  # with rivals this near, coarse detail cannot tell, but grain can
 _FLAT, _FLATTER, _BLANK = 0.65, 0.2, 0.99  # shares of pixels that equal their neighbour
 _LEAST_TRACE = 0.3  # a correlation
@@ -72,8 +72,12 @@ class Lookalikes:
         pairs = np.flatnonzero(stands_out & ~found[rows])
         pairs = pairs[explains(copy[pairs], original[pairs], Copying.PIXELS_SKIPPED)]
         rivals = self._tree.query(points[rows[pairs]], [_RIVAL + 1], _SLACK)[0][:, 0]
-        resaved = explains(copy[pairs], original[pairs], Copying.RESAVED)
-        found[rows[pairs[distance[pairs] <= rivals * np.where(resaved, _NEARER_IF_RESAVED, _FAR_NEARER)]]] = True
+        needed = np.select(
+            [explains(copy[pairs], original[pairs], Copying.RESAVED), differ_in_size(copy[pairs], original[pairs])],
+            [_NEARER_IF_RESAVED, _FAR_NEARER],
+            _NEARER_IF_ONE_SIZE,
+        )
+        found[rows[pairs[distance[pairs] <= needed * rivals]]] = True
         return found
 
 
@@ -97,8 +101,7 @@ def _correlation(copy: np.ndarray, original: np.ndarray, band: slice) -> np.ndar
 
 def _may_differ(copy: np.ndarray, original: np.ndarray) -> np.ndarray:
     """Lossless files of one size give no reason for any difference."""
-    other_size = (copy[:, [HEIGHT, WIDTH]] != original[:, [HEIGHT, WIDTH]]).any(1)
-    return np.asarray(other_size | (copy[:, STEP] + original[:, STEP] > 0))
+    return np.asarray(differ_in_size(copy, original) | (copy[:, STEP] + original[:, STEP] > 0))
 
 
 def _has_lost_grain(copy: np.ndarray, original: np.ndarray) -> np.ndarray:
