@@ -152,7 +152,7 @@ def evaluate(
     if probe_train:
         from sst_ray.api.probe import probe_backbone
 
-        return probe_backbone(os.fspath(model), storage.absolute(probe_train), url, read, workers, address)
+        return probe_backbone(os.fspath(model), storage.absolute(probe_train), url, read, workers, address, backend)
     folder = find_model(model)
     apply = partial(apply_model, folder, workers=workers, address=address, backend=backend)
     description = _with_a_head(folder, tile)

@@ -12,10 +12,11 @@ from sst_ray.reporting.summary import Summary
 from sst_ray.reporting.tables import csv_bytes
 from sst_ray.reporting.words import setting
 from sst_ray.sweeps.trial import RESULT
+from sst_ray.tasks.metrics import after_choosing
 from sst_ray.tasks.scales import SCALES
 
 _BEST = "best.yaml"
-_OF_THE_MODEL = ("baseline", "start", "final", "gain", "judged_on", "stream")
+_OF_THE_MODEL = ("baseline", "start", "final", "gain", "judged_on", "stream", "has_stream", "class_mix")
 _OF_THE_PLACE = ("out", "inline", "address")
 
 
@@ -26,6 +27,7 @@ class Ledger:
     trials: dict[str, dict[str, Any]] = field(default_factory=dict)
     _stages: dict[str, dict[str, Any]] = field(default_factory=dict)
     _offered: str | None = None
+    _final: dict[str, Any] | None = None
 
     def folder(self, name: str) -> str:
         return f"{self.summary.run}/trials/{name}"
@@ -67,7 +69,10 @@ class Ledger:
             self.summary.attach(_BEST, yaml_bytes(settings))
             run = storage.read_json(f"{folder}/summary.json")
             changes |= {key: run[key] for key in _OF_THE_MODEL if key in run}
-            self._offered = best["name"]
+            self._offered, self._final = best["name"], run["final"] if run["judged_on"] != "test" else None
+        if self._final:  # the images that give its figure also chose it among the trials
+            figures = after_choosing(self._final["metrics"], self.summary.content["metric"], len(trials))
+            changes["final"] = self._final | {"metrics": figures}
         self._write_table(trials)
         best = best and {**best, "config": f"{out}/{_BEST}"}
         return self.summary.write(trials=trials, best=best, stages=list(self._stages.values()), **changes)

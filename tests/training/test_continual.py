@@ -14,6 +14,9 @@ from toys import class_folders, continual_job, stages, toy_job, weights
 
 import sst_ray
 from sst_ray.cli import main
+from sst_ray.config.resolve import continual_settings
+from sst_ray.recipes.continual.inputs import read_inputs
+from sst_ray.recipes.inputs import Sources
 from sst_ray.training.self_supervised import SelfSupervised
 
 
@@ -115,6 +118,14 @@ def test_tasks_that_have_moved_are_not_learned_again(tmp_path, method):
     summary = sst_ray.continual(**job, task=[moved, months[2]])
     assert {name.partition("/")[0] for name in stages(summary, reused=False)} == {"task-3"}
     assert (summary["tasks"], summary["skipped"]) == ([str(moved), str(months[2])], 0)
+
+
+def test_each_probe_spells_its_own_classes(tmp_path):
+    other = class_folders(tmp_path / "other", (2, 2, 2), 7)
+    (other / "red").rename(other / "Red")
+    settings = continual_settings(continual_job(tmp_path, transfer={"other": {"train": other, "test": other}}))
+    inputs = read_inputs(settings, Sources(settings, None))
+    assert "red" in inputs.probe.classes and "Red" in inputs.transfer["other"].classes
 
 
 def test_joint_methods_say_that_they_need_the_old_images(tmp_path):

@@ -1,6 +1,6 @@
 """A continual run's tasks and probe sets, listed and checked before anything is started."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -87,6 +87,7 @@ def read_inputs(settings: ContinualSettings, sources: Sources) -> ContinualInput
 
 
 def read_probe(sources: Sources, train: str, val: str | None, test: str | None, prefix: str) -> ProbeSet:
+    sources = replace(sources, classes=[])  # each probe has classes of its own
     rows = sources.labelled(train, "labeled", f"{prefix}train")
     probe = ProbeSet(classes_of(rows, f"{prefix}train"), rows, None, None)
     for role, source in (("val", val), ("test", test)):

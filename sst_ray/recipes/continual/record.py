@@ -60,7 +60,7 @@ class History:
         run, final, probe = self.run, self.models[-1], self.probes[-1] if self.probes else None
         run.deliver(final["key"], probe["temperature"] if probe else 1.0)
         judged_on = gain = None
-        if probe:
+        if probe and probe["metrics"]["accuracy"] is not None:
             judged_on = "test" if run.inputs.test is not None else "val" if run.inputs.val is not None else "held-out"
             gain = paired_gain(rights(self.probes[0]), rights(probe))
             run.summary.attach("confusions.json", {"classes": run.inputs.classes, "pairs": probe["confusions"]})
