@@ -135,7 +135,7 @@ class RunSettings(Budgeted):
 
 def flattened(tree: dict[str, Any]) -> dict[str, Any]:
     """Nested settings by their key paths."""
-    paths = {}
+    paths: dict[str, Any] = {}
     for key, value in tree.items():
         paths |= (
             {f"{key}.{path}": v for path, v in flattened(value).items()} if isinstance(value, dict) else {key: value}
