@@ -15,17 +15,17 @@ import pyarrow.parquet as pq
 import torch
 
 from benchmarks.speed.markdown import markdown
-from sst_ray.data.load import load
-from sst_ray.data.source import list_source
+from sst_ray.data.images.load import load
+from sst_ray.data.sources.source import list_source
+from sst_ray.methods import label_propagation as spread
+from sst_ray.methods.linear import Space
+from sst_ray.methods.probe import tap_choices
+from sst_ray.methods.relatedness import relatedness
 from sst_ray.models.engine import Engine
 from sst_ray.models.store import load_model
 from sst_ray.recipes.classify.teacher import embeddings_of
-from sst_ray.recipes.labelling import in_order_of
+from sst_ray.run.labelling import in_order_of
 from sst_ray.tasks.targets import class_numbers
-from sst_ray.teaching import spread
-from sst_ray.teaching.linear import Space
-from sst_ray.teaching.probe import tap_choices
-from sst_ray.teaching.relatedness import relatedness
 
 WITHOUT = {
     "nothing": {},
@@ -60,7 +60,7 @@ def accuracies(test: str, labeled: str, run: Path) -> list[float]:
         if left_out != "the filter" and (judge := relatedness(space(like), points)):
             points = points[judge(points)[:, 0] > 0]
         with mock.patch.multiple(spread, **WITHOUT[left_out]) if WITHOUT[left_out] else contextlib.nullcontext():
-            head, *_ = spread.Spreader(space(given), points).checked(truth, len(classes))
+            head, *_ = spread.LabelPropagation(space(given), points).checked(truth, len(classes))
         return float(np.mean(head(space(_embedded(test)[size])).argmax(1).numpy() == class_numbers(judges, classes)))
 
     return list(map(accuracy, WITHOUT))

@@ -16,10 +16,10 @@ import numpy as np
 
 from benchmarks import accuracy_peers as peers
 from sst_ray import evaluate
-from sst_ray.data import shots
-from sst_ray.data.load import load, typical_side
+from sst_ray.data.images.load import load, typical_side
 from sst_ray.data.rows import counts
-from sst_ray.data.source import list_source
+from sst_ray.data.sources.source import list_source
+from sst_ray.data.streaming import shots
 from sst_ray.tasks.targets import class_numbers
 
 

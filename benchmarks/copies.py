@@ -15,13 +15,13 @@ from functools import partial
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
-from sst_ray.data.decode import decode, decode_quickly
-from sst_ray.data.fetch import fetch
-from sst_ray.data.load import Signed, load
-from sst_ray.data.lookalikes import Lookalikes
+from sst_ray.data.fetching.fetch import fetch
+from sst_ray.data.images.decode import decode, decode_quickly
+from sst_ray.data.images.load import Signed, load
+from sst_ray.data.images.lookalikes import Lookalikes
+from sst_ray.data.images.signature import LEAST_SIDE, signature
 from sst_ray.data.options import DEFAULTS
-from sst_ray.data.signature import LEAST_SIDE, signature
-from sst_ray.data.source import list_source
+from sst_ray.data.sources.source import list_source
 
 MOST_TESTS, MOST_OTHERS, MOST_COPIED = 2000, 8000, 500
 MODEL_SIDE = 224  # the stream is decoded at a model's scale, and the test images at the least that will do

@@ -24,14 +24,14 @@ from benchmarks.speed.markdown import markdown, spread
 from benchmarks.speed.timing import rate_of, steady_rate
 from sst_ray import devices
 from sst_ray.config.schedule import Schedule
-from sst_ray.data.source import list_source
+from sst_ray.data.sources.source import list_source
+from sst_ray.engine.fit import Fit
+from sst_ray.engine.predict import pieces_of
+from sst_ray.engine.predictor import Outputs, Predictor
 from sst_ray.models.origins import Origin
 from sst_ray.models.store import model_folder, save_model
 from sst_ray.runtime.base import Piece
 from sst_ray.runtime.inline import Inline
-from sst_ray.stages.fit import Fit
-from sst_ray.stages.predict import pieces_of
-from sst_ray.stages.predictor import Outputs, Predictor
 from sst_ray.tasks.targets import with_hard_targets
 
 DEVICE = devices.best_device()

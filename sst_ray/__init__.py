@@ -16,7 +16,7 @@ _HOMES = {
     "report": "sst_ray.api.report",
     "pack": "sst_ray.api.pack",
     "check": "sst_ray.api.check",
-    "read_image": "sst_ray.data.decode",
+    "read_image": "sst_ray.data.images.decode",
     "InputError": "sst_ray.errors",
     "RunError": "sst_ray.errors",
 }

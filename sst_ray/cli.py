@@ -90,8 +90,8 @@ def _eval(set: list[str], as_json: bool, **options: Any) -> None:
     with _lasting_objects():
         from sst_ray.api.predict import evaluate
         from sst_ray.config.resolve import few_settings
+        from sst_ray.evaluation.scales import SCALES
         from sst_ray.reporting.words import figure
-        from sst_ray.tasks.scales import SCALES
 
     result = evaluate(**few_settings(set, "read", "backend"), **options)
     _list_skipped(result["skipped"])

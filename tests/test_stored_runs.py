@@ -11,8 +11,8 @@ import pytest
 
 import sst_ray
 from sst_ray.config.schedule import Augment, Schedule
+from sst_ray.engine.predictor import Outputs
 from sst_ray.keys import keyed
-from sst_ray.stages.predictor import Outputs
 from tests.stored.write_runs import class_folders, home, jobs, outputs, run
 
 pytestmark = pytest.mark.xdist_group("ray")  # a sweep starts Ray, and each archive opens in one place

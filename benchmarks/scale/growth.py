@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.scale.store import running
-from sst_ray.data.source import list_source
+from sst_ray.data.sources.source import list_source
 
 _SETTINGS = "supervised.steps=2 pretrain.epochs=1 pretrain.batch=1024 pretrain.shuffle_mb=4 feed_memory_mb=8"
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from unittest import mock
 
 from benchmarks.scale.store import s3_server
-from sst_ray.data import contents
-from sst_ray.data.files import find_files
 from sst_ray.data.options import DEFAULTS
+from sst_ray.data.sources import contents
+from sst_ray.data.sources.files import find_files
 
 _CLASSES, _IMAGE_BYTES = 12, 100_000
 

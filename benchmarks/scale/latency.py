@@ -12,13 +12,13 @@ from benchmarks.speed.markdown import spread
 from benchmarks.speed.timing import steady_rate
 from sst_ray.config.schedule import Schedule
 from sst_ray.data.rows import with_columns
-from sst_ray.data.slices import shuffled
-from sst_ray.data.source import list_source
+from sst_ray.data.sources.source import list_source
+from sst_ray.data.streaming.slices import shuffled
+from sst_ray.engine.fit import Fit
 from sst_ray.models.origins import Origin
 from sst_ray.models.store import model_folder, save_model
 from sst_ray.runtime.base import Runtime
 from sst_ray.runtime.start import Placement, open_runtime
-from sst_ray.stages.fit import Fit
 from sst_ray.tasks.targets import with_hard_targets
 
 _SETS = {224: ("imagenet-photos", 512, 8), 64: ("eurosat/unlabeled", 8000, 64)}  # with the slice, and the batch

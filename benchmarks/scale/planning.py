@@ -16,13 +16,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sst_ray.data import large
-from sst_ray.data.contents import Group, grouped
-from sst_ray.data.fetch import _neighbours
-from sst_ray.data.files import find_files
+from sst_ray.data.fetching.fetch import _neighbours
 from sst_ray.data.options import DEFAULTS
-from sst_ray.data.readers.member import Contents
 from sst_ray.data.rows import make_rows, values
-from sst_ray.data.source import list_source
+from sst_ray.data.sources.contents import Group, grouped
+from sst_ray.data.sources.files import find_files
+from sst_ray.data.sources.readers.member import Contents
+from sst_ray.data.sources.source import list_source
 
 LAYOUTS = {"19,167 class tars": 19_167, "2,048 shuffled shards": 2_048}
 SLICES = (1 / 14, 3 / 14, 7 / 14)
@@ -88,10 +88,10 @@ def _plan(folder: str, labeled: str, images: int) -> list[float]:
 
     from sst_ray.config.resolve import train_settings
     from sst_ray.data.rows import fingerprint
-    from sst_ray.recipes.inputs import Sources
-    from sst_ray.recipes.plan import plan_phases
     from sst_ray.recipes.session import recipe_for
     from sst_ray.recipes.slicing import cut
+    from sst_ray.run.inputs import Sources
+    from sst_ray.run.plan import plan_phases
 
     imports = _peak_megabytes()
     rounds = [{"images": round(share * images)} for share in SLICES]

@@ -5,8 +5,8 @@ import time
 from pathlib import Path
 
 import sst_ray
-from sst_ray.data.load import load
-from sst_ray.data.source import list_source
+from sst_ray.data.images.load import load
+from sst_ray.data.sources.source import list_source
 
 _GPU_RATES = {"ResNet-50": 2_470, "ResNet-18": 10_000}  # published for training on one A100
 _SIDE = 224

@@ -17,24 +17,24 @@ from benchmarks.speed.turns import Turns
 from benchmarks.speed.workloads import ARCHITECTURE, CLASSES, LEARNING_RATE, OURS, Workload
 from sst_ray.config.resolve import continual_settings
 from sst_ray.config.schedule import Schedule
-from sst_ray.data.feed import Feed, LoadPieces
-from sst_ray.data.load import Signed
+from sst_ray.data.images.load import Signed
 from sst_ray.data.options import DEFAULTS
-from sst_ray.data.pixels.classes import find_classes
-from sst_ray.data.pixels.pairs import list_pairs
-from sst_ray.data.pixels.survey import take_census, usual_shape
 from sst_ray.data.rows import split
-from sst_ray.data.source import list_source
+from sst_ray.data.sources.masks.classes import find_classes
+from sst_ray.data.sources.masks.pairs import list_pairs
+from sst_ray.data.sources.masks.survey import take_census, usual_shape
+from sst_ray.data.sources.source import list_source
+from sst_ray.data.streaming.batches import BatchStream, LoadPieces
+from sst_ray.engine.fit import Fit
+from sst_ray.engine.predict import pieces_of
+from sst_ray.engine.predictor import Job, Outputs, Predictor
 from sst_ray.models.description import Description
 from sst_ray.models.origins import Origin
 from sst_ray.models.store import load_network, model_folder, save_model
 from sst_ray.recipes.continual.tasks import objective_options
-from sst_ray.recipes.labelling import SOFT_TOP
+from sst_ray.run.labelling import SOFT_TOP
 from sst_ray.runtime.base import Piece, Runtime
 from sst_ray.runtime.decoding import load_with_ray_data
-from sst_ray.stages.fit import Fit
-from sst_ray.stages.predict import pieces_of
-from sst_ray.stages.predictor import Job, Outputs, Predictor
 from sst_ray.tasks.targets import with_hard_targets
 
 
@@ -73,7 +73,7 @@ class Ours:
         """Of a set that does not fit the feed's memory."""
         batch, rows = self.workload.batch, self.rows.slice(0, len(self.rows) // 4)
         memory = len(rows) // 4 * 3 * self.workload.size**2
-        feed = Feed(
+        feed = BatchStream(
             rows, self.workload.size, batch, 0, memory, load_with_ray_data, reused=True, shuffle_bytes=memory // 2
         )
         with contextlib.closing(feed.batches(0, slice(None))) as batches:

@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 from sst_ray.config.run import Backend
 from sst_ray.data.rows import Listing, Skipped, refuse_mostly_unreadable, some_files
 from sst_ray.devices import Precision
+from sst_ray.engine.predict import pieces_of, readable
+from sst_ray.engine.predictor import Job, Outputs, Predictor
 from sst_ray.models.store import DESCRIPTION, load_description
 from sst_ray.reporting.progress import Display
 from sst_ray.runtime.base import Piece
 from sst_ray.runtime.start import Placement, can_use_jobs_cluster, open_runtime
-from sst_ray.stages.predict import pieces_of, readable
-from sst_ray.stages.predictor import Job, Outputs, Predictor
 
 _EXACT_UP_TO = 1000  # images; for more, half precision saves time worth having
 Applied = tuple[pa.Table, list[Skipped]]

@@ -11,15 +11,15 @@ import pydantic
 import xxhash
 
 from sst_ray import storage
-from sst_ray.data.decode import measure
-from sst_ray.data.load import read_each
-from sst_ray.data.names import some
+from sst_ray.data.images.decode import measure
+from sst_ray.data.images.load import read_each
 from sst_ray.data.options import ReadOptions
-from sst_ray.data.parts import part_of
-from sst_ray.data.pixels.inspection import inspect
-from sst_ray.data.readers import pages
-from sst_ray.data.readers.lists import CONFLICT
 from sst_ray.data.rows import counts, refuse_mostly_unreadable, skipped_rows
+from sst_ray.data.sources.masks.inspection import inspect
+from sst_ray.data.sources.names import some
+from sst_ray.data.sources.parts import part_of
+from sst_ray.data.sources.readers import pages
+from sst_ray.data.sources.readers.lists import CONFLICT
 from sst_ray.errors import InputError
 
 _PIECE_ROWS = 128

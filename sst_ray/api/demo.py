@@ -9,7 +9,7 @@ from PIL import Image
 
 from sst_ray import storage
 from sst_ray.api.runs import train
-from sst_ray.recipes.run_folder import claimed
+from sst_ray.run.folder import claimed
 
 _LABELS_PER_DIGIT = 5
 _TEST_IMAGES = 500

@@ -11,16 +11,16 @@ import torch
 from PIL import Image, ImageOps
 
 from sst_ray import storage
-from sst_ray.data.decode import decode_square, to_rgb, to_square
-from sst_ray.data.depth import to_8_bits
-from sst_ray.data.files import reading
+from sst_ray.data.images.decode import decode_square, to_rgb, to_square
+from sst_ray.data.images.depth import to_8_bits
 from sst_ray.data.options import ReadOptions, as_in_training
+from sst_ray.data.sources.files import reading
 from sst_ray.devices import Precision, check_precision
 from sst_ray.errors import InputError, UnreadableImage
 from sst_ray.models.classifier import Classifier
 from sst_ray.models.engine import Engine
 from sst_ray.models.store import find_model, load_network
-from sst_ray.tasks.painter import Painter
+from sst_ray.tasks.dense_predictor import DensePredictor
 
 _PIXELS_AT_ONCE = 1 << 22
 _CHANNEL_COUNTS = (1, 3, 4)
@@ -47,7 +47,7 @@ def load(
     options = as_in_training(network.description.decoding, read)
     if isinstance(network, Classifier):
         return Model(Engine(network, precision), options)
-    return PixelModel(Painter(network, precision), options)
+    return PixelModel(DensePredictor(network, precision), options)
 
 
 class Model:
@@ -85,7 +85,7 @@ class Model:
 
 
 class PixelModel:
-    def __init__(self, painter: Painter, options: ReadOptions) -> None:
+    def __init__(self, painter: DensePredictor, options: ReadOptions) -> None:
         self._painter, self._options = painter, options
         self.classes = list(painter.description.classes)
 

@@ -6,7 +6,7 @@ A CSV file has no place for a mark, so each file's digest is kept in a hidden fi
 import os
 
 from sst_ray import storage
-from sst_ray.data.files import find_files
+from sst_ray.data.sources.files import find_files
 from sst_ray.errors import InputError
 
 REMEDY = "Name another place, or add --overwrite."

@@ -7,14 +7,14 @@ from typing import Any
 import pyarrow.compute as pc
 
 from sst_ray import storage
-from sst_ray.data import parts
-from sst_ray.data.load import typical_side
+from sst_ray.data.images.load import typical_side
 from sst_ray.data.options import DEFAULTS, ReadOptions
-from sst_ray.data.packing import Shard
-from sst_ray.data.readers.packed import read_index, shard_name
 from sst_ray.data.rows import Skipped, fingerprint, split
-from sst_ray.data.slices import shuffled
-from sst_ray.data.source import list_source
+from sst_ray.data.sources import parts
+from sst_ray.data.sources.readers.packed import read_index, shard_name
+from sst_ray.data.sources.source import list_source
+from sst_ray.data.streaming.packing import Shard
+from sst_ray.data.streaming.slices import shuffled
 from sst_ray.errors import InputError
 from sst_ray.reporting.progress import Display
 from sst_ray.runtime.spreading import spread

@@ -13,22 +13,22 @@ from sst_ray import storage
 from sst_ray.api.applying import apply_model, as_dicts, noted
 from sst_ray.api.own_files import REMEDY, check_replaceable, write_own
 from sst_ray.config.run import Backend
-from sst_ray.data.class_names import unify_classes
-from sst_ray.data.files import find_files
 from sst_ray.data.options import ReadOptions, as_in_training
-from sst_ray.data.pixels.pairs import list_pairs, list_photos
-from sst_ray.data.pixels.survey import check_judged
-from sst_ray.data.source import list_source
+from sst_ray.data.sources.class_names import unify_classes
+from sst_ray.data.sources.files import find_files
+from sst_ray.data.sources.masks.pairs import list_pairs, list_photos
+from sst_ray.data.sources.masks.survey import check_judged
+from sst_ray.data.sources.source import list_source
 from sst_ray.devices import Precision, check_precision
+from sst_ray.engine.maps import file_name, is_unchanged_prediction
+from sst_ray.engine.predictor import Outputs
 from sst_ray.errors import InputError
+from sst_ray.evaluation.metrics import classification_metrics
 from sst_ray.models.description import Description
 from sst_ray.models.store import find_model, load_description
-from sst_ray.recipes.inputs import refuse_unknown_classes, with_labels
 from sst_ray.reporting.tables import csv_bytes
-from sst_ray.stages.maps import file_name, is_unchanged_prediction
-from sst_ray.stages.predictor import Outputs
-from sst_ray.tasks.metrics import classification_metrics
-from sst_ray.tasks.pixelwise import Tallied, task_of
+from sst_ray.run.inputs import refuse_unknown_classes, with_labels
+from sst_ray.tasks.pixelwise import PixelStatistics, task_of
 from sst_ray.tasks.targets import class_numbers, matrix
 from sst_ray.threads import map_ahead
 
@@ -162,7 +162,7 @@ def evaluate(
         listing = noted(pairs)
         check_judged(pairs.rows, pairs.tables, description.encoding, classes, format_1=description.format == 1)
         table, skipped = apply(listing.rows, Outputs(top=0, tally=True, tile=tile), ["tally"])
-        figures = Tallied(task_of(description), matrix(table.drop_null(), "tally")).figures()
+        figures = PixelStatistics(task_of(description), matrix(table.drop_null(), "tally")).figures()
     else:
         listing = noted(list_source(url, None, options, "test"))
         rows = with_labels(listing.rows, url, "The source", listing.skipped)

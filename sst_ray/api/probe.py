@@ -7,14 +7,14 @@ from sst_ray import storage
 from sst_ray.api.applying import apply_model, as_dicts
 from sst_ray.config.continual import ContinualSettings
 from sst_ray.config.run import Backend
-from sst_ray.data.load import typical_side
+from sst_ray.data.images.load import typical_side
 from sst_ray.data.options import DEFAULTS, ReadOptions, as_in_training
 from sst_ray.errors import InputError
 from sst_ray.models.origins import Origin
 from sst_ray.models.store import find_model, load_description, save_model
 from sst_ray.recipes.continual.inputs import read_probe
 from sst_ray.recipes.continual.probing import FEATURES, examples, score_features
-from sst_ray.recipes.inputs import Sources
+from sst_ray.run.inputs import Sources
 
 
 def probe_backbone(

@@ -6,7 +6,7 @@ from typing import Any
 
 from sst_ray.config.resolve import SETTINGS_OF, Assignments, gather
 from sst_ray.config.run import refuse_dropped
-from sst_ray.recipes.run_folder import claimed
+from sst_ray.run.folder import claimed
 
 Path = str | os.PathLike[str]
 

@@ -14,7 +14,10 @@ from sst_ray import storage
 from sst_ray.config.run import Backend
 from sst_ray.config.schedule import Schedule
 from sst_ray.data.rows import split
-from sst_ray.data.source import list_source
+from sst_ray.data.sources.source import list_source
+from sst_ray.engine.device_check import DeviceCheck
+from sst_ray.engine.fit import Fit
+from sst_ray.engine.predictor import Outputs, Predictor
 from sst_ray.errors import RunError
 from sst_ray.models.origins import Origin
 from sst_ray.models.store import model_folder, save_model
@@ -22,9 +25,6 @@ from sst_ray.reporting.progress import Display
 from sst_ray.retries import briefly
 from sst_ray.runtime.base import Piece, Runtime
 from sst_ray.runtime.start import Placement, open_runtime
-from sst_ray.stages.drill import Drill
-from sst_ray.stages.fit import Fit
-from sst_ray.stages.predictor import Outputs, Predictor
 from sst_ray.tasks.targets import with_hard_targets
 
 _COLOURS = {"blue": (40, 60, 200), "red": (200, 50, 40)}
@@ -41,7 +41,7 @@ def smoke(
     try:
         with open_runtime(Placement(False, address, workers, backend), folder, Display().say) as runtime:
             nodes = runtime.on_each_node(partial(_reads_and_writes, folder, rows["file"][0].as_py()))
-            drill, fit = Drill(name="drill", store=folder), _fit(folder, rows, runtime.workers)
+            drill, fit = DeviceCheck(name="drill", store=folder), _fit(folder, rows, runtime.workers)
             runtime.train([drill, fit])
             _label(runtime, model_folder(folder, fit.key), rows)
         return {"nodes": len(nodes), "gpus": runtime.gpus, **(drill.record() or {})["found"]}

@@ -8,7 +8,7 @@ from sst_ray.api.runs import Path
 from sst_ray.config.resolve import Assignments, gather
 from sst_ray.config.run import refuse_dropped
 from sst_ray.config.sweep import sweep_settings
-from sst_ray.recipes.run_folder import claimed
+from sst_ray.run.folder import claimed
 
 
 def sweep(

@@ -8,7 +8,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from sst_ray.data.signature import (
+from sst_ray.data.images.signature import (
     CHROMA,
     CHROMA_COUNT,
     CLIPPED,

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sst_ray import storage
-from sst_ray.data import scratch
+from sst_ray.data.fetching import scratch
 
 PART_ROWS = 1 << 17
 _maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()

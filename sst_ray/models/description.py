@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from sst_ray.data.decode import Framing
-from sst_ray.data.load import Canvas, CentreSquare
-from sst_ray.data.pixels.encoding import Encoding
+from sst_ray.data.images.decode import Framing
+from sst_ray.data.images.encoding import Encoding
+from sst_ray.data.images.load import Canvas, CentreSquare
 from sst_ray.keys import keyed
 
 

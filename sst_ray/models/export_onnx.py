@@ -7,7 +7,7 @@ import onnx
 import onnxruntime
 import torch
 
-from sst_ray.data.decode import Framing
+from sst_ray.data.images.decode import Framing
 from sst_ray.errors import InputError
 from sst_ray.models.classifier import Classifier
 from sst_ray.models.export_common import metadata, require_same_scores

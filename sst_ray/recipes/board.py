@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sst_ray.data.near_copies import near_copy_groups
+from sst_ray.data.images.near_copies import near_copy_groups
 from sst_ray.data.rows import fingerprint
+from sst_ray.engine.predict import Predict
+from sst_ray.evaluation.metrics import after_choosing
 from sst_ray.recipes.label_next import retire_stale_lists
 from sst_ray.recipes.self_training import SelfTraining
-from sst_ray.stages.predict import Predict
-from sst_ray.tasks.metrics import after_choosing
 
 
 @dataclass(eq=False)
 class Candidate:
     name: str
     model: str
-    check: Any = None  # `Judged` on --val or held-out labels: this chooses and calibrates
+    check: Any = None  # `Evaluation` on --val or held-out labels: this chooses and calibrates
     test: Any = None  # this is only reported
     temperature: float = field(init=False, default=1.0)
 
@@ -30,7 +30,7 @@ class Candidate:
         return bool(self.check and other.check and self.check.beats(other.check, by_errors))
 
 
-class Board:
+class Candidates:
     def __init__(self, run: SelfTraining) -> None:
         self.run = run
         self.roles: dict[str, Candidate] = {}

@@ -10,19 +10,19 @@ from sst_ray.config.continual import JOINT_METHODS, ContinualSettings
 from sst_ray.config.run import Budgeted, RunSettings
 from sst_ray.config.schedule import Schedule
 from sst_ray.config.train import TrainSettings
-from sst_ray.data.load import Canvas
+from sst_ray.data.images.load import Canvas
+from sst_ray.methods import fixmatch
 from sst_ray.models.description import Description
 from sst_ray.models.origins import Origin
 from sst_ray.recipes.continual.tasks import PROBE_SHARE, objective_options
 from sst_ray.recipes.gauge import Gauge
 from sst_ray.recipes.pixels.auto import BASELINE_SHARE, MOST_EPOCHS, origin_for
-from sst_ray.recipes.plan import default_budget
 from sst_ray.recipes.self_training import TrainInputs
 from sst_ray.recipes.slicing import slices
 from sst_ray.reporting.meter import Meter
 from sst_ray.reporting.words import spent
+from sst_ray.run.plan import default_budget
 from sst_ray.runtime.base import POOL_START_SECONDS, RAY_START_SECONDS, TRAINER_START_SECONDS
-from sst_ray.training import fixmatch
 
 _IMPORT_SECONDS, _STAGE_SECONDS = 6, 0.6
 _PROCESS_BYTES = 700e6

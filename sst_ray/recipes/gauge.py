@@ -15,23 +15,23 @@ from torch.utils.flop_counter import FlopCounterMode
 from sst_ray import devices, storage
 from sst_ray.config.run import RunSettings
 from sst_ray.config.schedule import Schedule
-from sst_ray.data.load import Canvas, load, shape_in, typical_side
-from sst_ray.data.pixels.encoding import Encoding
+from sst_ray.data.images.encoding import Encoding
+from sst_ray.data.images.load import Canvas, load, shape_in, typical_side
 from sst_ray.data.rows import make_rows, with_targets
-from sst_ray.data.stream import Segment
+from sst_ray.data.streaming.stream import Segment
+from sst_ray.engine.on_noise import train_on_noise
+from sst_ray.methods.objective import Setup
 from sst_ray.models.classifier import Classifier
 from sst_ray.models.dense import Dense
 from sst_ray.models.description import Description
 from sst_ray.models.network import Network
 from sst_ray.models.origins import Origin
-from sst_ray.recipes.inputs import Inputs, Sources
 from sst_ray.recipes.measure import STEP_COST, rate_here
 from sst_ray.recipes.pixels.run import PixelInputs
 from sst_ray.recipes.self_training import TrainInputs
 from sst_ray.recipes.session import recipe_for
+from sst_ray.run.inputs import Inputs, Sources
 from sst_ray.tasks.targets import with_hard_targets
-from sst_ray.training.objective import Setup
-from sst_ray.training.on_noise import train_on_noise
 
 T = TypeVar("T")
 _STEPS = 5

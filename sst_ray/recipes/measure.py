@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from sst_ray import devices
-from sst_ray.data.load import Canvas
+from sst_ray.data.images.load import Canvas
 from sst_ray.devices import Precision
 from sst_ray.models.classifier import Classifier
 from sst_ray.models.description import Description
@@ -17,8 +17,8 @@ from sst_ray.models.engine import Engine
 from sst_ray.models.network import Network
 from sst_ray.models.origins import Origin
 from sst_ray.models.store import load_network, model_folder
-from sst_ray.recipes.run import BaseRun
-from sst_ray.tasks.painter import Painter, Photo
+from sst_ray.run.run import BaseRun
+from sst_ray.tasks.dense_predictor import DensePredictor, Photo
 
 STEP_COST = 3.5  # a training step, in forward passes
 _ENOUGH_FROM_SCRATCH = 1_000_000  # images
@@ -64,7 +64,7 @@ def rate_here(model: Network, precision: Precision) -> float:
 def _predicting(model: Network, precision: Precision) -> Callable[[int], object]:
     frame = model.description.frame
     if isinstance(frame, Canvas):
-        painter, shape = Painter(model, precision), (frame.height, frame.width)
+        painter, shape = DensePredictor(model, precision), (frame.height, frame.width)
         return lambda count: [painter.labels(Photo(np.zeros((*shape, 3), np.uint8), *shape)) for _ in range(count)]
     assert isinstance(model, Classifier)
     engine, side = Engine(model, precision), model.description.read_size

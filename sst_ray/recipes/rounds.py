@@ -10,16 +10,16 @@ import pyarrow as pa
 
 from sst_ray.config.schedule import Schedule
 from sst_ray.config.train import Round
+from sst_ray.engine.fit import Fit
+from sst_ray.engine.predictor import SCREENING
+from sst_ray.methods import fixmatch
 from sst_ray.models.origins import Origin
-from sst_ray.recipes.board import Board, Candidate
-from sst_ray.recipes.labelling import pseudo_labels
+from sst_ray.recipes.board import Candidate, Candidates
 from sst_ray.recipes.measure import inference_rate
-from sst_ray.recipes.plan import Phase
 from sst_ray.recipes.self_training import SelfTraining
 from sst_ray.recipes.slicing import slices
-from sst_ray.stages.fit import Fit
-from sst_ray.stages.predictor import SCREENING
-from sst_ray.training import fixmatch
+from sst_ray.run.labelling import pseudo_labels
+from sst_ray.run.plan import Phase
 
 # Under a budget, the most that each may take. What one leaves goes to those that follow.
 _BASELINE_SHARE, _LABEL_SHARE, _SCREEN_SHARE, _FINETUNE_SHARE = 0.25, 0.3, 0.1, 0.2
@@ -71,7 +71,7 @@ class _RoundTime:
 
 
 def self_train(run: SelfTraining, phases: list[Phase]) -> None:
-    settings, labeled, board = run.settings, run.inputs.labeled, Board(run)
+    settings, labeled, board = run.settings, run.inputs.labeled, Candidates(run)
     start = _untrained(run, settings.baseline_model, None, 0)
     steps = _lay_out(run, phases)
 
@@ -140,7 +140,7 @@ def _fit(
     return run.fit(name, model, tables, schedule, seconds=allowed.seconds, **options)
 
 
-def _train_and_score(run: SelfTraining, board: Board, name: str, fits: list[Fit]) -> Candidate:
+def _train_and_score(run: SelfTraining, board: Candidates, name: str, fits: list[Fit]) -> Candidate:
     model, val, test = fits[-1].key, run.inputs.val, run.inputs.test
     validate, evaluate = board.scoring(f"{name}/validate", model, val), board.scoring(f"{name}/evaluate", model, test)
     run.on_workers(*fits, *validate, *evaluate)

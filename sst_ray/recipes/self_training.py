@@ -11,15 +11,15 @@ import pyarrow as pa
 from sst_ray.config.train import TrainSettings
 from sst_ray.data.options import Role
 from sst_ray.data.rows import skipped_rows, without
+from sst_ray.engine.predict import Predict
+from sst_ray.engine.predictor import Outputs
 from sst_ray.errors import InputError
+from sst_ray.evaluation.base import Evaluation
 from sst_ray.models.description import Description
 from sst_ray.models.origins import Origin
-from sst_ray.recipes.inputs import Inputs, Sources, joined
-from sst_ray.recipes.reserved import Reserved, began_in_format_1, copies, format_1_thumbnails, independent
-from sst_ray.recipes.run import BaseRun
-from sst_ray.stages.predict import Predict
-from sst_ray.stages.predictor import Outputs
-from sst_ray.tasks.judged import Judged
+from sst_ray.run.inputs import Inputs, Sources, joined
+from sst_ray.run.reserved import Reserved, began_in_format_1, copies, format_1_thumbnails, independent
+from sst_ray.run.run import BaseRun
 
 NOTHING_HELPED = "Nothing learned from the stream did better, so the model is the one trained on the labels alone."
 
@@ -49,11 +49,11 @@ class SelfTraining(BaseRun):
         return {}
 
     @abstractmethod
-    def judged(self, stage: Predict, rows: pa.Table) -> Judged:
+    def judged(self, stage: Predict, rows: pa.Table) -> Evaluation:
         """The results of a finished stage that scored these rows."""
 
     @abstractmethod
-    def illustrate(self, roles: dict[str, str], judged: Judged) -> None:
+    def illustrate(self, roles: dict[str, str], judged: Evaluation) -> None:
         """Stores what the report shows of the models that have these roles. `judged` is of the delivered one."""
 
 

@@ -13,23 +13,19 @@ from sst_ray.config.continual import ContinualSettings
 from sst_ray.config.resolve import as_yaml, read_settings
 from sst_ray.config.run import RunSettings
 from sst_ray.config.train import TrainSettings
-from sst_ray.data.contents import indexing_by
 from sst_ray.data.rows import some_files
-from sst_ray.data.stream import is_same_source
+from sst_ray.data.sources.contents import indexing_by
+from sst_ray.data.streaming.stream import is_same_source
 from sst_ray.errors import InputError, StorageError
+from sst_ray.evaluation.scales import METRIC_OF_TASK
 from sst_ray.locks import lock_at
 from sst_ray.recipes import rounds
 from sst_ray.recipes.classify import auto, scratch
 from sst_ray.recipes.classify import run as classify
-from sst_ray.recipes.context import RunContext, TrialStopped
 from sst_ray.recipes.continual import inputs as continual_inputs
 from sst_ray.recipes.continual import tasks
-from sst_ray.recipes.inputs import Inputs, Sources
-from sst_ray.recipes.migration import mark_format, migrated
 from sst_ray.recipes.pixels import auto as pixel_auto
 from sst_ray.recipes.pixels import run as pixels
-from sst_ray.recipes.plan import plan_phases
-from sst_ray.recipes.run import BaseRun, sets_of
 from sst_ray.reporting.meter import Meter
 from sst_ray.reporting.page import write_report
 from sst_ray.reporting.progress import Display
@@ -37,10 +33,14 @@ from sst_ray.reporting.stream_use import stream_use, unused_stream_lines
 from sst_ray.reporting.summary import Summary
 from sst_ray.reporting.words import duration
 from sst_ray.retries import briefly
+from sst_ray.run.context import RunContext, TrialStopped
+from sst_ray.run.inputs import Inputs, Sources
+from sst_ray.run.migration import mark_format, migrated
+from sst_ray.run.plan import plan_phases
+from sst_ray.run.run import BaseRun, sets_of
 from sst_ray.runtime.base import Runtime
 from sst_ray.runtime.spreading import spread
 from sst_ray.runtime.start import Placement, open_runtime
-from sst_ray.tasks.scales import METRIC_OF_TASK
 
 _ENDINGS = {KeyboardInterrupt: "interrupted", TrialStopped: "stopped"}
 

@@ -8,7 +8,7 @@ from sst_ray.config.presets import PAPER_ROUNDS, PRESETS
 from sst_ray.config.resolve import inherit_schedules, merge
 from sst_ray.config.schedule import Schedule
 from sst_ray.config.train import Round, TrainSettings
-from sst_ray.data.stream import Segment
+from sst_ray.data.streaming.stream import Segment
 from sst_ray.errors import InputError
 
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from sst_ray.evaluation.scales import SCALES
 from sst_ray.reporting import words
 from sst_ray.reporting.standings import names_of
 from sst_ray.reporting.stored_run import StoredRun
-from sst_ray.tasks.scales import SCALES
 
 Point = dict[str, Any]
 

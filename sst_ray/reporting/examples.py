@@ -4,12 +4,12 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from sst_ray.data.load import read_each
-from sst_ray.data.pixels.encoding import IGNORED, Encoding, normals_as_bytes
+from sst_ray.data.images.encoding import IGNORED, Encoding, normals_as_bytes
+from sst_ray.data.images.load import read_each
 from sst_ray.data.rows import targets_of
 from sst_ray.models.store import load_network
 from sst_ray.reporting.thumbnails import data_url
-from sst_ray.tasks.painter import Painter
+from sst_ray.tasks.dense_predictor import DensePredictor
 
 _COUNT = 5
 _LONG_SIDE = 256
@@ -20,7 +20,7 @@ def side_by_side(rows: pa.Table, models: dict[str, str]) -> list[dict[str, str]]
     rows = rows.take(np.unique(np.linspace(0, len(rows) - 1, _COUNT).astype(int)))
     examples: dict[int, dict[str, str]] = {}
     for role, folder in models.items():
-        painter = Painter(load_network(folder))
+        painter = DensePredictor(load_network(folder))
         truths = dict(read_each(targets_of(rows), painter.encoding.read, {}))
         for at, photo in read_each(rows, painter.read, {}):
             if at not in truths:

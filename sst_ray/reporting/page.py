@@ -10,13 +10,13 @@ import jinja2
 from markupsafe import Markup
 
 from sst_ray import storage
+from sst_ray.evaluation.scales import SCALES
 from sst_ray.redaction import redacted
 from sst_ray.reporting import charts, galleries, standings, words
 from sst_ray.reporting.axes import Axis
 from sst_ray.reporting.mistakes import Mistakes
 from sst_ray.reporting.stored_run import StoredRun
 from sst_ray.reporting.thumbnails import Thumbnails
-from sst_ray.tasks.scales import SCALES
 
 PAGE = "report.html"
 _MOST_CURVES = 24

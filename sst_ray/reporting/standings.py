@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from sst_ray.evaluation.scales import SCALES, Scale
 from sst_ray.reporting import words
 from sst_ray.reporting.stored_run import StoredRun
 from sst_ray.reporting.words import dollars, duration
-from sst_ray.tasks.scales import SCALES, Scale
 
 _NONE = "-"
 _LONGEST_CELL = 80
@@ -121,7 +121,7 @@ def of_runs(runs: list[StoredRun]) -> Standings:
                 "Run": name,
                 "Status": summary["status"],
                 "Network": final["architecture"] if final else _NONE,
-                "Judged on": f"{final['metrics']['images']:,} {summary['judged_on']}"
+                "Evaluation on": f"{final['metrics']['images']:,} {summary['judged_on']}"
                 if summary["judged_on"]
                 else _NONE,
                 "Start": _value(summary.get("start"), scale),

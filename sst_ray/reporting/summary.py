@@ -10,10 +10,10 @@ from typing import Any
 
 from sst_ray import storage
 from sst_ray.data.rows import Skipped
+from sst_ray.evaluation.scales import SCALES
 from sst_ray.models.delivery import DESCRIPTION, WEIGHTS, model_file, replace_model, settle
 from sst_ray.reporting.meter import Meter
 from sst_ray.reporting.tables import csv_bytes
-from sst_ray.tasks.scales import SCALES
 
 FORMAT = 1
 SUMMARY = "summary.json"

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 from PIL import Image
 
-from sst_ray.data.load import load
+from sst_ray.data.images.load import load
 from sst_ray.data.rows import SCHEMA
 
 _SIDE = 96

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from sst_ray.tasks.scales import SCALES, Scale
+from sst_ray.evaluation.scales import SCALES, Scale
 
 Summary = dict[str, Any]
 _JUDGED_ON = {

@@ -8,10 +8,10 @@ from typing import TypeVar
 import pyarrow as pa
 
 from sst_ray import storage
+from sst_ray.data.images.load import Frame, Loaded
 from sst_ray.data.large import compact
-from sst_ray.data.load import Frame, Loaded
-from sst_ray.stages.predictor import Outputs, Predictor
-from sst_ray.stages.stage import WorkerStage
+from sst_ray.engine.predictor import Outputs, Predictor
+from sst_ray.engine.stage import WorkerStage
 
 T = TypeVar("T")
 RAY_START_SECONDS, TRAINER_START_SECONDS, POOL_START_SECONDS = 10, 15, 10  # rough, for planning

@@ -12,8 +12,8 @@ import pyarrow as pa
 import ray.data
 from ray.exceptions import RayTaskError
 
+from sst_ray.data.images.load import Frame, Loaded, load
 from sst_ray.data.large import compact
-from sst_ray.data.load import Frame, Loaded, load
 from sst_ray.errors import InputError, RunError
 
 # Models reserve at most half of a node, so there is room for one task per core. The share is one that no model actor

@@ -6,10 +6,10 @@ from functools import partial
 import pyarrow as pa
 
 from sst_ray import devices
-from sst_ray.data.load import Frame, Loaded, load
+from sst_ray.data.images.load import Frame, Loaded, load
+from sst_ray.engine.predictor import Predictor
+from sst_ray.engine.stage import WorkerStage
 from sst_ray.runtime.base import Piece, Runtime, T
-from sst_ray.stages.predictor import Predictor
-from sst_ray.stages.stage import WorkerStage
 from sst_ray.threads import map_ahead
 
 

@@ -10,7 +10,9 @@ import ray.data
 import torch
 from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, WorkerCrashedError
 
-from sst_ray.data.load import Frame
+from sst_ray.data.images.load import Frame
+from sst_ray.engine.predictor import Predictor
+from sst_ray.engine.stage import WorkerStage
 from sst_ray.runtime.base import POOL_START_SECONDS, TRAINER_START_SECONDS, Piece, Runtime, T
 from sst_ray.runtime.cluster import node_kinds, on_each_node
 from sst_ray.runtime.decoding import decoded, own_errors, unpack
@@ -18,8 +20,6 @@ from sst_ray.runtime.layout import Layout
 from sst_ray.runtime.recovery import Recovery
 from sst_ray.runtime.trainer import Trainer, WorkersLost
 from sst_ray.runtime.worker import set_up_worker
-from sst_ray.stages.predictor import Predictor
-from sst_ray.stages.stage import WorkerStage
 
 
 class OnRay(Runtime):

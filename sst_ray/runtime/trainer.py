@@ -14,14 +14,14 @@ from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchConfig, TorchTrainer
 
 from sst_ray import storage
+from sst_ray.engine.fit import Fit
+from sst_ray.engine.stage import WorkerStage
 from sst_ray.errors import Paused, StorageError
 from sst_ray.retries import briefly
 from sst_ray.runtime.cluster import storage_for_ray, this_node
 from sst_ray.runtime.layout import Layout
 from sst_ray.runtime.mailbox import Mailbox
 from sst_ray.runtime.worker import take_stages
-from sst_ray.stages.fit import Fit
-from sst_ray.stages.stage import WorkerStage
 
 _ENDING_SECONDS, _SAVING_SECONDS = 15, 10
 _LOOK_FOR_NODES_SECONDS = 10

@@ -6,11 +6,11 @@ from sst_ray.config.train import TrainSettings
 from sst_ray.data.rows import fingerprint
 from sst_ray.errors import InputError
 from sst_ray.models.origins import Origin
-from sst_ray.recipes.inputs import Inputs, Sources
-from sst_ray.recipes.run import sets_of
 from sst_ray.recipes.session import files_of, read_inputs, recipe_for
 from sst_ray.recipes.slicing import slices
 from sst_ray.reporting.progress import Display
+from sst_ray.run.inputs import Inputs, Sources
+from sst_ray.run.run import sets_of
 
 _SHAPE_THE_DATA = {"read", "shots", "split_classes", "task", "ignore_label", "classes", "hold_out"}
 

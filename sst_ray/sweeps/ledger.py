@@ -8,12 +8,12 @@ from typing import Any
 from sst_ray import storage
 from sst_ray.config.resolve import read_settings, yaml_bytes
 from sst_ray.config.sweep import Point
+from sst_ray.evaluation.metrics import after_choosing
+from sst_ray.evaluation.scales import SCALES
 from sst_ray.reporting.summary import Summary
 from sst_ray.reporting.tables import csv_bytes
 from sst_ray.reporting.words import setting
 from sst_ray.sweeps.trial import RESULT
-from sst_ray.tasks.metrics import after_choosing
-from sst_ray.tasks.scales import SCALES
 
 _BEST = "best.yaml"
 _OF_THE_MODEL = ("baseline", "start", "final", "gain", "judged_on", "stream", "has_stream", "class_mix")

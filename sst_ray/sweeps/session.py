@@ -12,15 +12,16 @@ from sst_ray.config.resolve import yaml_bytes
 from sst_ray.config.run import RunSettings
 from sst_ray.config.sweep import Point, SweepSettings
 from sst_ray.errors import InputError, RunError
+from sst_ray.evaluation.scales import SCALES
 from sst_ray.keys import keyed
 from sst_ray.models.origins import shared_init
-from sst_ray.recipes.migration import mark_format, migrated
 from sst_ray.recipes.session import recipe_for, sole_use
 from sst_ray.reporting.meter import Meter
 from sst_ray.reporting.page import write_report
 from sst_ray.reporting.progress import Display
 from sst_ray.reporting.summary import Summary
 from sst_ray.reporting.words import duration, parameters
+from sst_ray.run.migration import mark_format, migrated
 from sst_ray.runtime.cluster import connect, node_kinds, node_resources, this_node
 from sst_ray.runtime.layout import Layout, plan_layout
 from sst_ray.runtime.shared_paths import refuse_unshared
@@ -28,7 +29,6 @@ from sst_ray.sweeps.checks import check_trials
 from sst_ray.sweeps.ledger import Ledger
 from sst_ray.sweeps.search import Search
 from sst_ray.sweeps.trial import LAST_STAGES_SECONDS, RESULT, TrialContext, run_trial
-from sst_ray.tasks.scales import SCALES
 
 _START_SECONDS, _CLOSING_SECONDS = 35, 10
 _LEAST_TRIAL_SECONDS = 45

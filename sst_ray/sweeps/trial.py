@@ -11,12 +11,12 @@ import torch
 
 from sst_ray import devices, storage
 from sst_ray.config.run import RunSettings
+from sst_ray.engine.stage import Stage
 from sst_ray.errors import InputError, RunError
 from sst_ray.locks import lock_at
-from sst_ray.recipes.context import RunContext, TrialStopped
 from sst_ray.recipes.session import carry_out
+from sst_ray.run.context import RunContext, TrialStopped
 from sst_ray.runtime.cluster import call_on
-from sst_ray.stages.stage import Stage
 
 RESULT = "trial.json"
 LAST_STAGES_SECONDS = 15  # after `ends`, for scoring what was trained

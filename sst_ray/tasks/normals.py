@@ -6,7 +6,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from sst_ray.data.pixels.encoding import normals_as_bytes
+from sst_ray.data.images.encoding import normals_as_bytes
 from sst_ray.tasks.pixel_task import PixelTask
 
 _BINS_PER_DEGREE = 4  # so that each threshold is the edge of a bin

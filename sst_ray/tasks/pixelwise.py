@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
+from sst_ray.evaluation.metrics import LEAST_JUDGES
+from sst_ray.evaluation.scales import SCALES
 from sst_ray.models.description import Description
-from sst_ray.tasks.metrics import LEAST_JUDGES
 from sst_ray.tasks.normals import Normals
 from sst_ray.tasks.pixel_task import PixelTask
-from sst_ray.tasks.scales import SCALES
 from sst_ray.tasks.segment import Segment
 
 _DRAWS = 1000
@@ -23,7 +23,7 @@ def task_of(description: Description, as_in_paper: bool = False) -> PixelTask:
 
 
 @dataclass
-class Tallied:
+class PixelStatistics:
     """A model's results on labelled images. Pixels of one image are not independent, so whole images are resampled."""
 
     task: PixelTask
@@ -59,17 +59,17 @@ class Tallied:
         most = 1 if scale.sign > 0 else 180
         return self.figures() | {f"{scale.key}_interval": ends.clip(0, most).tolist()}
 
-    def grouped(self, groups: np.ndarray) -> "Tallied":
+    def grouped(self, groups: np.ndarray) -> "PixelStatistics":
         _, numbers, sizes = np.unique(groups, return_inverse=True, return_counts=True)
         means = np.zeros((len(sizes), self.tallies.shape[1]))
         np.add.at(means, numbers, self.tallies / sizes[numbers, None])
-        return Tallied(self.task, means)
+        return PixelStatistics(self.task, means)
 
-    def beats(self, other: "Tallied", by_errors: float = 0) -> bool:
+    def beats(self, other: "PixelStatistics", by_errors: float = 0) -> bool:
         lead = SCALES[self.task.metric].sign * (self.value - other.value)
         return bool(lead > by_errors * (self._resampled() - other._resampled()).std())
 
-    def gain_over(self, other: "Tallied") -> dict[str, Any]:
+    def gain_over(self, other: "PixelStatistics") -> dict[str, Any]:
         changes, count = self._resampled() - other._resampled(), len(self.tallies)
         # A handful of images can all agree by chance, which resampling them cannot show.
         p_value = min(1.0, 2 * max(0.5**count, 1 / _DRAWS / 2, min((changes <= 0).mean(), (changes >= 0).mean())))

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from sst_ray import distributed
-from sst_ray.data.pixels.encoding import IGNORED
+from sst_ray.data.images.encoding import IGNORED
 from sst_ray.tasks.pixel_task import PixelTask
 
 

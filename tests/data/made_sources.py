@@ -16,7 +16,7 @@ import pytest
 from PIL import Image
 
 from sst_ray.data.options import ReadOptions
-from sst_ray.data.source import list_source
+from sst_ray.data.sources.source import list_source
 
 SHARED = Path(__file__).parents[3] / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="no sample data in ../shared/data")

@@ -3,8 +3,8 @@ import unicodedata
 import pytest
 from made_sources import build, labels, listed, parquet_of, picture
 
-from sst_ray.data.class_names import unify_classes
 from sst_ray.data.options import ReadOptions
+from sst_ray.data.sources.class_names import unify_classes
 from sst_ray.errors import InputError
 
 NFC, NFD = (unicodedata.normalize(form, "café") for form in ("NFC", "NFD"))

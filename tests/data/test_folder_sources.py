@@ -3,8 +3,8 @@ import os
 import pytest
 from made_sources import build, labels, listed, parquet_of, picture
 
-from sst_ray.data.load import load
-from sst_ray.data.source import own_split
+from sst_ray.data.images.load import load
+from sst_ray.data.sources.source import own_split
 from sst_ray.errors import InputError
 
 

@@ -11,8 +11,8 @@ import tifffile
 from made_sources import SHARED, build, encoded, listed, needs_shared, noise
 from PIL import Image
 
-from sst_ray.data.decode import decode, decode_square, measure, read_image, to_square
-from sst_ray.data.load import load, typical_side
+from sst_ray.data.images.decode import decode, decode_square, measure, read_image, to_square
+from sst_ray.data.images.load import load, typical_side
 from sst_ray.data.options import ReadOptions
 from sst_ray.errors import InputError, UnreadableImage
 

@@ -1,7 +1,7 @@
 import pytest
 from made_sources import build, labels, listed
 
-from sst_ray.data.source import own_split
+from sst_ray.data.sources.source import own_split
 from sst_ray.errors import InputError
 
 TRUTH = {"img/00042.jpg": "cat", "img/00043.jpg": "sea lion", "img/00044.jpg": "cat"}

@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 from made_sources import build, encoded, noise, parquet_of, tar_of, zip_of
 
-from sst_ray.data import shots
-from sst_ray.data.load import load
+from sst_ray.data.images.load import load
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.rows import fingerprint, split
-from sst_ray.data.source import list_source
+from sst_ray.data.sources.source import list_source
+from sst_ray.data.streaming import shots
 
 CLASSES = ["cat", "sea lion", "Bär", "007", "a,b", "猫", "train", "x.y", "long " * 20 + "name"]
 STEMS = ["{:05d}", "scan 2.{}", "é[{}]", "IMG_{}"]

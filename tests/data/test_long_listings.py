@@ -6,12 +6,13 @@ import pytest
 import xxhash
 from made_sources import picture, tar_of
 
-from sst_ray.data import contents, large
+from sst_ray.data import large
 from sst_ray.data.options import DEFAULTS
 from sst_ray.data.rows import fingerprint, make_rows
-from sst_ray.data.slices import shuffled
-from sst_ray.data.source import list_source
-from sst_ray.data.stream import open_stream
+from sst_ray.data.sources import contents
+from sst_ray.data.sources.source import list_source
+from sst_ray.data.streaming.slices import shuffled
+from sst_ray.data.streaming.stream import open_stream
 
 
 @pytest.fixture(params=[3, 16])

@@ -9,9 +9,9 @@ import pytest
 from made_masks import pairs, put, scene
 
 from sst_ray.data.options import DEFAULTS
-from sst_ray.data.pixels.inspection import inspect
-from sst_ray.data.pixels.pairs import list_pairs, list_photos
 from sst_ray.data.rows import values
+from sst_ray.data.sources.masks.inspection import inspect
+from sst_ray.data.sources.masks.pairs import list_pairs, list_photos
 from sst_ray.errors import InputError
 
 

@@ -8,13 +8,13 @@ import tifffile
 from made_masks import pairs, put
 from PIL import Image, ImageDraw
 
-from sst_ray.data.load import read_each
+from sst_ray.data.images.encoding import IGNORED
+from sst_ray.data.images.load import read_each
 from sst_ray.data.options import DEFAULTS
-from sst_ray.data.pixels.classes import find_classes
-from sst_ray.data.pixels.encoding import IGNORED
-from sst_ray.data.pixels.pairs import list_pairs
-from sst_ray.data.pixels.survey import check_judged, take_census
 from sst_ray.data.rows import targets_of, values
+from sst_ray.data.sources.masks.classes import find_classes
+from sst_ray.data.sources.masks.pairs import list_pairs
+from sst_ray.data.sources.masks.survey import check_judged, take_census
 from sst_ray.errors import InputError
 
 

@@ -6,9 +6,9 @@ from PIL import Image
 
 import sst_ray
 from sst_ray.api import pack
-from sst_ray.data.load import load
-from sst_ray.data.readers import archive
-from sst_ray.data.source import list_source
+from sst_ray.data.images.load import load
+from sst_ray.data.sources.readers import archive
+from sst_ray.data.sources.source import list_source
 
 SHADES = {"dark": 30, "=light.1": 220}
 

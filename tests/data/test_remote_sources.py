@@ -16,12 +16,13 @@ from made_sources import build, labels, listed, noise, parquet_of, picture, tar_
 from web_server import guarded_files, serving
 
 from sst_ray import storage
-from sst_ray.data import contents, scratch
-from sst_ray.data.decode import read_image
-from sst_ray.data.files import find_files
-from sst_ray.data.load import load
+from sst_ray.data.fetching import scratch
+from sst_ray.data.images.decode import read_image
+from sst_ray.data.images.load import load
 from sst_ray.data.options import DEFAULTS
-from sst_ray.data.source import list_source
+from sst_ray.data.sources import contents
+from sst_ray.data.sources.files import find_files
+from sst_ray.data.sources.source import list_source
 from sst_ray.errors import InputError, StorageError
 
 

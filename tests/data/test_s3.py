@@ -12,8 +12,8 @@ from web_server import Handler, serving
 
 from benchmarks.scale.store import s3_server
 from sst_ray import retries, storage
-from sst_ray.data.files import find_files
-from sst_ray.data.load import load
+from sst_ray.data.images.load import load
+from sst_ray.data.sources.files import find_files
 from sst_ray.errors import InputError
 from sst_ray.locks import lock_at
 from sst_ray.stores.s3 import S3

@@ -14,12 +14,13 @@ import pyarrow as pa
 import pytest
 from made_sources import build, labels, listed, noise, parquet_of, picture, tar_of, zip_of
 
-from sst_ray.data import limits, scratch
-from sst_ray.data.fetch import fetch
-from sst_ray.data.load import load, typical_side
-from sst_ray.data.readers import parquet
+from sst_ray.data.fetching import scratch
+from sst_ray.data.fetching.fetch import fetch
+from sst_ray.data.images import limits
+from sst_ray.data.images.load import load, typical_side
 from sst_ray.data.rows import skipped_rows, split
-from sst_ray.data.source import list_source, own_split
+from sst_ray.data.sources.readers import parquet
+from sst_ray.data.sources.source import list_source, own_split
 from sst_ray.errors import InputError
 
 SIX = {f"{n}.png": picture(n) for n in range(6)}
@@ -254,5 +255,5 @@ def test_torchvision_refusals(tmp_path, name, message):
 
 
 def test_reading_imports_neither_torch_nor_ray():
-    code = "import sys, sst_ray.api.check, sst_ray.data.shots; print({'torch', 'ray'} & set(sys.modules))"
+    code = "import sys, sst_ray.api.check, sst_ray.data.streaming.shots; print({'torch', 'ray'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -5,7 +5,7 @@ import json
 import pytest
 from made_sources import build, labels, listed
 
-from sst_ray.data.source import own_split
+from sst_ray.data.sources.source import own_split
 
 IMAGES = {f"{('ash', 'elm')[at // 4]}/old leaf {at}.jpg": at for at in range(8)}
 PARTS = {key: ("train", "train", "val", "test")[at % 4] for key, at in IMAGES.items()}

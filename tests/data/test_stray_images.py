@@ -8,7 +8,7 @@ from made_sources import build, encoded, labels, listed, noise
 from PIL import Image
 
 from sst_ray.api.check import check
-from sst_ray.data.decode import decode
+from sst_ray.data.images.decode import decode
 from sst_ray.data.options import ReadOptions
 
 PHOTOS = {f"{name}/{name} ({at}).jpg": name for name in ("ash", "elm") for at in range(3)}

@@ -11,7 +11,7 @@ from safetensors import safe_open
 
 import sst_ray
 from sst_ray.cli import main
-from sst_ray.data.decode import to_square
+from sst_ray.data.images.decode import to_square
 from sst_ray.models.export_common import require_same_scores
 from sst_ray.models.export_onnx import _to_square
 from sst_ray.models.store import load_model

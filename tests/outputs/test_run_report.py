@@ -16,12 +16,12 @@ from made_outputs import run_python
 import sst_ray
 from sst_ray.cli import main
 from sst_ray.data.rows import with_columns
+from sst_ray.evaluation.scales import SCALES
 from sst_ray.reporting import thumbnails, words
 from sst_ray.reporting.axes import Axis
 from sst_ray.reporting.page import write_report
 from sst_ray.reporting.stored_run import StoredRun
 from sst_ray.reporting.tables import csv_bytes
-from sst_ray.tasks.scales import SCALES
 
 MEASURE = """const root = page.documentElement, wide = root.scrollWidth - root.clientWidth;
   this.style.width = '400px';
@@ -192,7 +192,7 @@ def test_a_run_that_fails_leaves_a_page(trained, tmp_path, monkeypatch):
     def fail(*_):
         raise sst_ray.RunError("the loss is not a number")
 
-    monkeypatch.setattr("sst_ray.stages.fit.Fit.work", fail)
+    monkeypatch.setattr("sst_ray.engine.fit.Fit.work", fail)
     sources = {part: trained / part for part in ("labeled", "unlabeled")}
     with pytest.raises(sst_ray.RunError):
         sst_ray.train(out=tmp_path, inline=True, preset="soft", init="scratch", model="test_resnet", **sources)

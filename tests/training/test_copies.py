@@ -10,9 +10,9 @@ from test_pixel_tasks import pixel_job
 from toys import class_folders, continual_job, toy_job
 
 import sst_ray
-from sst_ray.data.load import CentreSquare, Signed, load, read_signatures
-from sst_ray.data.lookalikes import Lookalikes
-from sst_ray.data.source import list_source
+from sst_ray.data.images.load import CentreSquare, Signed, load, read_signatures
+from sst_ray.data.images.lookalikes import Lookalikes
+from sst_ray.data.sources.source import list_source
 
 # The file's ending, and what is done to the image before it is saved with that quality.
 COPIES = {

@@ -11,6 +11,7 @@ from toys import class_folders, class_tars, toy_job, weights
 
 import sst_ray
 from sst_ray import storage
+from sst_ray.engine.fit import Fit
 from sst_ray.errors import StorageError
 from sst_ray.models import delivery
 from sst_ray.models.origins import Origin
@@ -18,7 +19,6 @@ from sst_ray.models.store import find_model, load_network, save_model
 from sst_ray.reporting.meter import Meter
 from sst_ray.reporting.stored_run import StoredRun
 from sst_ray.reporting.summary import Summary
-from sst_ray.stages.fit import Fit
 
 
 @pytest.fixture(scope="module")

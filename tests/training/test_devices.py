@@ -10,11 +10,11 @@ from toys import COLOURS, class_folders, continual_job, toy_job, with_room_for
 
 import sst_ray
 from sst_ray import devices
+from sst_ray.methods.small_maps import multiply_small_maps
+from sst_ray.methods.supervised import Supervised
 from sst_ray.models import int8
 from sst_ray.models.engine import Engine, Outputs, Shortcut
 from sst_ray.models.store import load_model
-from sst_ray.training.small_maps import multiply_small_maps
-from sst_ray.training.supervised import Supervised
 
 DEVICE = devices.best_device()
 on_cuda = pytest.mark.skipif(DEVICE.type != "cuda", reason="needs a GPU")

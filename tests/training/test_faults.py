@@ -23,10 +23,10 @@ from benchmarks.scale.growth import repeated
 from benchmarks.scale.store import kill_family, running, s3_server, wait_for
 from sst_ray import storage
 from sst_ray.config.resolve import train_settings
-from sst_ray.data import contents
-from sst_ray.recipes.inputs import Sources
+from sst_ray.data.sources import contents
 from sst_ray.recipes.session import read_inputs, sole_use
 from sst_ray.reporting.progress import Display
+from sst_ray.run.inputs import Sources
 
 COMMAND = Path(sys.executable).parent / "sst-ray"
 on_ray = pytest.mark.xdist_group("ray")

@@ -12,16 +12,16 @@ from toys import COLOURS, class_tars, picture
 from benchmarks.scale.store import wait_for
 from sst_ray.config.schedule import Augment
 from sst_ray.config.train import Round
-from sst_ray.data.feed import Feed
-from sst_ray.data.load import Loaded, load
+from sst_ray.data.images.load import Loaded, load
 from sst_ray.data.rows import make_rows
-from sst_ray.data.slices import shuffled
-from sst_ray.data.source import list_source
-from sst_ray.data.stream import Segment
+from sst_ray.data.sources.source import list_source
+from sst_ray.data.streaming.batches import BatchStream
+from sst_ray.data.streaming.slices import shuffled
+from sst_ray.data.streaming.stream import Segment
+from sst_ray.engine.pace import Pace
+from sst_ray.methods.augment import RANDOMS_PER_IMAGE, augment
 from sst_ray.recipes.slicing import cut
 from sst_ray.runtime.inline import load_in_threads
-from sst_ray.training.augment import RANDOMS_PER_IMAGE, augment
-from sst_ray.training.pace import Pace
 
 quick = settings(max_examples=30, deadline=None, derandomize=True, database=None)
 
@@ -31,7 +31,7 @@ def numbered(count):
 
 
 def feed(rows, batch, seed=0, memory=1 << 30):
-    return Feed(rows, 16, batch, seed, memory, load_in_threads, shuffle_bytes=memory // 2)
+    return BatchStream(rows, 16, batch, seed, memory, load_in_threads, shuffle_bytes=memory // 2)
 
 
 @quick
@@ -127,7 +127,7 @@ def test_later_epochs_of_a_streamed_set_come_from_the_disk_copy(tmp_path, monkey
         decoded.extend(key for piece in pieces for key in piece["key"].to_pylist())
         return load_in_threads(pieces, frame)
 
-    batches = Feed(rows, 16, 8, 0, 16 * 768, counting, reused=True).batches(0, slice(None))
+    batches = BatchStream(rows, 16, 8, 0, 16 * 768, counting, reused=True).batches(0, slice(None))
     expected = load(rows, 16).pixels
     for step, batch in enumerate(itertools.islice(batches, 60)):
         assert (batch.pixels == expected[batch.rows]).all()
@@ -151,7 +151,8 @@ def test_reads_end_where_windows_and_epochs_do():
 
     list(
         itertools.islice(
-            Feed(numbered(250), 16, 2, 0, 200 * 768, counting, shuffle_bytes=100 * 768).batches(0, slice(None)), 126
+            BatchStream(numbered(250), 16, 2, 0, 200 * 768, counting, shuffle_bytes=100 * 768).batches(0, slice(None)),
+            126,
         )
     )
     assert {100, 200, 250, 350} <= set(np.cumsum(read))
@@ -164,7 +165,7 @@ def test_one_epoch_reads_each_image_once_and_one_batch_more(tmp_path):
         read.extend(map(len, pieces))
         return load_in_threads(pieces, frame)
 
-    batches = Feed(rows, 16, 8, 0, 200 * 768, counting).batches(0, slice(None), likely_end=30)
+    batches = BatchStream(rows, 16, 8, 0, 200 * 768, counting).batches(0, slice(None), likely_end=30)
     assert len({row for batch in itertools.islice(batches, 30) for row in batch.rows}) == 240
     wait_for(lambda: sum(read) > 240, 5)
     assert sum(read) == 248

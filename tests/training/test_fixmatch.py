@@ -14,16 +14,16 @@ from toys import class_folders, stages, toy_job, weights
 import sst_ray
 from sst_ray import distributed
 from sst_ray.config.schedule import Augment, Schedule
-from sst_ray.data.feed import Batch
 from sst_ray.data.rows import make_rows
+from sst_ray.data.streaming.batches import Batch
+from sst_ray.engine.loop import Loop
+from sst_ray.engine.predictor import Predictor
+from sst_ray.methods import fixmatch
+from sst_ray.methods.fixmatch import FixMatch
+from sst_ray.methods.objective import Setup
+from sst_ray.methods.registry import OBJECTIVES
 from sst_ray.models.origins import Origin
-from sst_ray.stages.predictor import Predictor
 from sst_ray.tasks.targets import with_hard_targets
-from sst_ray.training import fixmatch
-from sst_ray.training.fixmatch import FixMatch
-from sst_ray.training.loop import Loop
-from sst_ray.training.objective import Setup
-from sst_ray.training.registry import OBJECTIVES
 
 CLASSES, SIZES = ["a", "b"], [5, 3]  # odd, so that two workers' shares differ
 SCHEDULE = Schedule(optimizer="sgd", lr=0.01, weight_decay=0, augment=Augment(least_area=1, flip=False))

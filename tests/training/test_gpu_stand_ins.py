@@ -18,17 +18,17 @@ from toys import COLOURS, continual_job, stage_folder, toy_job, weights, with_ro
 import sst_ray
 from sst_ray import devices, distributed
 from sst_ray.config.schedule import Augment, Schedule
-from sst_ray.data.feed import Batch
-from sst_ray.data.load import shape_in
+from sst_ray.data.images.load import shape_in
 from sst_ray.data.rows import make_rows, with_targets
+from sst_ray.data.streaming.batches import Batch
+from sst_ray.engine.loop import Loop
+from sst_ray.methods.objective import Setup
+from sst_ray.methods.registry import OBJECTIVES
 from sst_ray.models.engine import Engine
 from sst_ray.models.network import for_inference
 from sst_ray.models.origins import Origin
 from sst_ray.models.store import model_folder, save_model
 from sst_ray.tasks.targets import with_hard_targets
-from sst_ray.training.loop import Loop
-from sst_ray.training.objective import Setup
-from sst_ray.training.registry import OBJECTIVES
 
 CUDA = torch.device("cuda", 0)
 EVERY_AUGMENTATION = Augment(turn=True, rotate=10, shear=0.1, colour=0.2, hue=0.1, grey=0.2, solarize=0.2, erase=0.5)

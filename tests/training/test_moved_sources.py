@@ -8,8 +8,8 @@ from toys import stages, toy_job, weights
 
 import sst_ray
 from sst_ray.data import large
-from sst_ray.data.locations import Locations
 from sst_ray.data.rows import make_rows, values
+from sst_ray.data.streaming.locations import Locations
 
 
 def moved(job, old, new):

@@ -14,19 +14,19 @@ import sst_ray
 from sst_ray.cli import main
 from sst_ray.config.resolve import train_settings
 from sst_ray.config.schedule import Augment, Schedule
-from sst_ray.data.feed import Batch
-from sst_ray.data.load import Canvas, load
-from sst_ray.data.pixels.encoding import IGNORED, Encoding, normals_as_bytes
+from sst_ray.data.images.encoding import IGNORED, Encoding, normals_as_bytes
+from sst_ray.data.images.load import Canvas, load
+from sst_ray.data.streaming.batches import Batch
+from sst_ray.methods.frozen_pixelwise import FrozenPixelwise
+from sst_ray.methods.objective import Setup
+from sst_ray.methods.pixelwise import Pixelwise
 from sst_ray.models.origins import Origin
 from sst_ray.models.store import model_folder, save_model
-from sst_ray.recipes.inputs import Sources
 from sst_ray.recipes.pixels.run import read_inputs
+from sst_ray.run.inputs import Sources
 from sst_ray.tasks.normals import Normals
-from sst_ray.tasks.pixelwise import Tallied
+from sst_ray.tasks.pixelwise import PixelStatistics
 from sst_ray.tasks.segment import Segment
-from sst_ray.training.frozen_pixelwise import FrozenPixelwise
-from sst_ray.training.objective import Setup
-from sst_ray.training.pixelwise import Pixelwise
 
 PALETTE = np.array([[0, 0, 0], [128, 0, 0], [0, 128, 0]], np.uint8)
 FACING = np.array([[0, 0, 1], [0, 0.8, 0.6], [0, -0.8, 0.6]], np.float32)
@@ -278,14 +278,14 @@ def test_metrics_agree_with_independent_ones():
         random.normal(size=(5, 20, 30, 5)) - [0, 0, 0, 0, 99],
     )
     task, valid = Segment(list("abcde")), truth != IGNORED
-    found = Tallied(task, np.stack(list(map(task.tally, torch.tensor(outputs), truth)))).figures()
+    found = PixelStatistics(task, np.stack(list(map(task.tally, torch.tensor(outputs), truth)))).figures()
     assert found["miou"] == pytest.approx(jaccard_score(truth[valid], outputs.argmax(3)[valid], average="macro"))
     assert found["pixel_accuracy"] == pytest.approx((truth == outputs.argmax(3))[valid].mean())
     assert found["iou"]["e"] is None and found["miou_interval"][0] < found["miou"] < found["miou_interval"][1]
 
     normals = FACING[truth % 3] * valid[..., None]
     guesses, task = 3 * normals + outputs[..., :3], Normals([])
-    found = Tallied(task, np.stack(list(map(task.tally, torch.tensor(guesses), normals)))).figures()
+    found = PixelStatistics(task, np.stack(list(map(task.tally, torch.tensor(guesses), normals)))).figures()
     angles = np.degrees(np.arctan2(np.linalg.norm(np.cross(guesses, normals), axis=3), (guesses * normals).sum(3)))[
         valid
     ]

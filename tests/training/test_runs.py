@@ -13,8 +13,8 @@ from toys import class_folders, class_tars, continual_job, settings_file, stage_
 
 import sst_ray
 from sst_ray.cli import main
-from sst_ray.stages.fit import Fit
-from sst_ray.stages.predictor import Predictor
+from sst_ray.engine.fit import Fit
+from sst_ray.engine.predictor import Predictor
 
 ROUND = ["label", "pretrain", "finetune", "evaluate"]
 

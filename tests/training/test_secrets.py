@@ -14,9 +14,9 @@ from web_server import guarded_files
 import sst_ray
 from sst_ray import storage
 from sst_ray.cli import main
-from sst_ray.data import contents
-from sst_ray.data.files import find_files
 from sst_ray.data.options import DEFAULTS
+from sst_ray.data.sources import contents
+from sst_ray.data.sources.files import find_files
 from sst_ray.errors import InputError
 from sst_ray.redaction import redacted
 from sst_ray.runtime.spreading import spread

@@ -11,14 +11,14 @@ import torch.nn.functional as F
 
 from sst_ray import distributed
 from sst_ray.config.schedule import Augment, Schedule
-from sst_ray.data.feed import Batch
-from sst_ray.losses import views
+from sst_ray.data.streaming.batches import Batch
+from sst_ray.methods import views
+from sst_ray.methods.augment import RANDOMS_PER_IMAGE, augment
+from sst_ray.methods.objective import Setup
+from sst_ray.methods.regularizers import Step
+from sst_ray.methods.self_supervised import SelfSupervised
+from sst_ray.methods.ssl_probes import Examples, forgetting, has_collapsed, linear_probe, nearest_neighbours
 from sst_ray.models.origins import Origin
-from sst_ray.teaching.evaluation import Examples, forgetting, has_collapsed, linear_probe, nearest_neighbours
-from sst_ray.training.augment import RANDOMS_PER_IMAGE, augment
-from sst_ray.training.objective import Setup
-from sst_ray.training.regularizers import Step
-from sst_ray.training.self_supervised import SelfSupervised
 
 os.environ["LIGHTLY_DID_VERSION_CHECK"] = "True"  # or importing it asks its makers' server
 OBJECTIVES = ["barlow", "simclr", "simsiam"]

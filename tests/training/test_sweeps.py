@@ -20,9 +20,9 @@ from benchmarks.scale.store import wait_for
 from sst_ray import locks
 from sst_ray.cli import main
 from sst_ray.config.sweep import sweep_settings
-from sst_ray.recipes.context import TrialStopped
 from sst_ray.recipes.session import sole_use
 from sst_ray.reporting.meter import Meter
+from sst_ray.run.context import TrialStopped
 from sst_ray.sweeps.search import Search
 from sst_ray.sweeps.trial import TrialContext
 

@@ -6,14 +6,14 @@ import torch
 import torch.nn.functional as F
 from scipy import stats
 
-from sst_ray.tasks import metrics
-from sst_ray.tasks.scored import Scored
-from sst_ray.teaching.linear import Head, Space, folds
-from sst_ray.teaching.probe import accuracy_kept, fit_probes
-from sst_ray.teaching.relatedness import relatedness
-from sst_ray.teaching.review import worth_labelling
-from sst_ray.teaching.spread import Spreader
-from sst_ray.teaching.validation import Labels
+from sst_ray.evaluation import metrics
+from sst_ray.evaluation.class_scores import ClassScores
+from sst_ray.evaluation.validation import Labels, folds
+from sst_ray.methods.label_propagation import LabelPropagation
+from sst_ray.methods.linear import Head, Space
+from sst_ray.methods.probe import accuracy_kept, fit_probes
+from sst_ray.methods.relatedness import relatedness
+from sst_ray.methods.review import worth_labelling
 
 
 def clusters(classes, width=48, noise=1.6):
@@ -47,7 +47,7 @@ def test_the_stream_improves_on_the_labels_alone(labels, stream, noise):
     draw = clusters(len(labels), noise=noise)
     (points, truth), (unlabelled, _), test = draw(labels), draw(stream), draw([3000 // len(labels)] * len(labels))
     before = accuracy(fit_probes(points, Labels(truth, len(labels)), taps=0)[0].head, *test)
-    head, soft, _ = Spreader(points, unlabelled).fit(F.one_hot(truth).float())
+    head, soft, _ = LabelPropagation(points, unlabelled).fit(F.one_hot(truth).float())
     assert 1 - accuracy(head, *test) < 0.8 * (1 - before)
     torch.testing.assert_close(soft.sum(1), torch.ones(len(soft)))
 
@@ -56,7 +56,7 @@ def test_the_stream_improves_on_the_labels_alone(labels, stream, noise):
 def test_cross_validation_keeps_the_better_of_the_plain_and_the_refined_head(monkeypatch, spoilt):
     draw = clusters(6, noise=1.5)
     (points, truth), (unlabelled, _), test = draw([15] * 6), draw([200] * 6), draw([200] * 6)
-    original, spoilt_accuracies = getattr(Spreader, spoilt), []
+    original, spoilt_accuracies = getattr(LabelPropagation, spoilt), []
 
     def with_a_noisy_head(*given):
         head, *rest = result if isinstance(result := original(*given), tuple) else [result]
@@ -64,8 +64,8 @@ def test_cross_validation_keeps_the_better_of_the_plain_and_the_refined_head(mon
         spoilt_accuracies.append(accuracy(noisy, *test))
         return result._replace(head=noisy) if rest else noisy
 
-    monkeypatch.setattr(Spreader, spoilt, with_a_noisy_head)
-    spread, held_out = Spreader(points, unlabelled).checked(Labels(truth, 6))
+    monkeypatch.setattr(LabelPropagation, spoilt, with_a_noisy_head)
+    spread, held_out = LabelPropagation(points, unlabelled).checked(Labels(truth, 6))
     assert min(accuracy(spread.head, *test), Labels(truth, 6).scored(held_out).value) > max(spoilt_accuracies) + 0.05
 
 
@@ -137,7 +137,7 @@ def test_calibration_undoes_overconfidence():
 
 def test_two_images_cannot_show_a_clear_lead():
     def scored(count, right):
-        return Scored(np.tile([[right, 1 - right], [1 - right, right]], (count // 2, 1)), np.arange(count) % 2)
+        return ClassScores(np.tile([[right, 1 - right], [1 - right, right]], (count // 2, 1)), np.arange(count) % 2)
 
     assert scored(2, 0.9).beats(scored(2, 0.5))
     assert not scored(2, 0.9).beats(scored(2, 0.5), by_errors=2)

@@ -12,7 +12,7 @@ import sst_ray
 from sst_ray import storage
 from sst_ray.api import export, predict
 from sst_ray.cli import main
-from sst_ray.data.pixels.encoding import Encoding
+from sst_ray.data.images.encoding import Encoding
 from sst_ray.models.origins import Origin
 from sst_ray.models.store import save_model
 

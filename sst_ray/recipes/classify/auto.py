@@ -12,25 +12,25 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import torch
 
-from sst_ray.data.slices import shuffled
+from sst_ray.data.streaming.slices import shuffled
+from sst_ray.engine.predict import Predict
+from sst_ray.engine.predictor import Outputs
+from sst_ray.evaluation.class_scores import ClassScores
+from sst_ray.evaluation.metrics import tempered
+from sst_ray.methods.relatedness import LEAST_LABELS
 from sst_ray.models.origins import Origin
-from sst_ray.recipes.board import Board, Candidate
+from sst_ray.recipes.board import Candidate, Candidates
 from sst_ray.recipes.classify import advice
 from sst_ray.recipes.classify.refit import Refit, refit, refit_seconds
 from sst_ray.recipes.classify.run import Run
 from sst_ray.recipes.classify.students import Student, run_lessons
 from sst_ray.recipes.classify.symmetry import safe_augment
-from sst_ray.recipes.classify.teacher import Probed, Trunk, labels_only_teacher, other_architecture
+from sst_ray.recipes.classify.teacher import FrozenBackbone, Probed, labels_only_teacher, other_architecture
 from sst_ray.recipes.label_next import write_label_next
 from sst_ray.recipes.measure import STEP_COST, inference_rate
-from sst_ray.recipes.plan import Phase
-from sst_ray.recipes.run import CLOSING_SECONDS
 from sst_ray.recipes.self_training import NOTHING_HELPED
-from sst_ray.stages.predict import Predict
-from sst_ray.stages.predictor import Outputs
-from sst_ray.tasks.metrics import tempered
-from sst_ray.tasks.scored import Scored
-from sst_ray.teaching.relatedness import LEAST_LABELS
+from sst_ray.run.plan import Phase
+from sst_ray.run.run import CLOSING_SECONDS
 
 _MOST_SLICE = 1_000_000  # each image's embedding is stored, at about 9 kB
 _INT8_SPEEDUP = 2.5  # at most; labelling stops at its deadline if it is less
@@ -50,7 +50,7 @@ def self_train(run: Run, phases: list[Phase]) -> None:
         description = wanted.describe(run.inputs.classes, run.inputs.side, run.settings.size)
         run.new_model(wanted, description, run.settings.seed)
     best, teacher, quickest = labels_only_teacher(run, _LEAST_NETWORK_SECONDS if wanted else 0)
-    board = Board(run)
+    board = Candidates(run)
     baseline = board.enter(best.trunk.candidate("baseline", best.key))
     probe = baseline if teacher is best else teacher.trunk.candidate("probe", teacher.key)
     state = _Auto(run, board, wanted, teacher, quickest.trunk, probe, baseline, head=probe, best=baseline)
@@ -66,10 +66,10 @@ def self_train(run: Run, phases: list[Phase]) -> None:
 @dataclass
 class _Auto:
     run: Run
-    board: Board
+    board: Candidates
     wanted: Origin | None  # the architecture to deliver, unless the teacher's will do
     teacher: Probed
-    quickest: Trunk
+    quickest: FrozenBackbone
     probe: Candidate  # the teacher's first head
     baseline: Candidate  # the best model on the labels alone
     head: Candidate  # the teacher's best head
@@ -181,7 +181,7 @@ class _Auto:
             origin = Origin.of("resnet50" if affordable else "resnet18", "pretrained")
         return Student.sized(run, self.board, origin or trunk.origin, safe_augment(run, self.quickest), seconds)
 
-    def _deflate(self, student: np.ndarray) -> Scored:
+    def _deflate(self, student: np.ndarray) -> ClassScores:
         """A student never sees the true labels, but its teacher did, so its scores on them are too good.
 
         A linear head taught in the same way has the same advantage, and cross-validation shows how large that is.

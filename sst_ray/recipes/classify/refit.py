@@ -11,19 +11,19 @@ import torch
 
 from sst_ray import storage
 from sst_ray.data.rows import SCHEMA, fingerprint
+from sst_ray.engine.predict import Predict
+from sst_ray.engine.stage import Record
+from sst_ray.evaluation.class_scores import ClassScores
+from sst_ray.methods.label_propagation import LabelPropagation
+from sst_ray.methods.linear import Head, Space
+from sst_ray.methods.probe import tap_choices
+from sst_ray.methods.relatedness import relatedness
+from sst_ray.methods.review import worth_labelling
 from sst_ray.recipes.classify.advice import MOST_LISTED
 from sst_ray.recipes.classify.teacher import Probed, embeddings_of
-from sst_ray.recipes.labelling import SOFT_TOP, usable_parts
-from sst_ray.recipes.revisions import revised
-from sst_ray.stages.predict import Predict
-from sst_ray.stages.stage import Record
-from sst_ray.tasks.scored import Scored
+from sst_ray.run.labelling import SOFT_TOP, usable_parts
+from sst_ray.run.revisions import revised
 from sst_ray.tasks.targets import with_scores
-from sst_ray.teaching.linear import Head, Space
-from sst_ray.teaching.probe import tap_choices
-from sst_ray.teaching.relatedness import relatedness
-from sst_ray.teaching.review import worth_labelling
-from sst_ray.teaching.spread import Spreader
 
 _MOST_IMAGES = 40_000  # that the head is fitted to; it then labels all the others
 _LEAST_IMAGES = 20
@@ -65,7 +65,7 @@ class _Fitted(NamedTuple):
     head: Head
     imitation: Head
     held_out: torch.Tensor
-    check: Scored  # the same, with each class counting as it does in the stream
+    check: ClassScores  # the same, with each class counting as it does in the stream
     mix: torch.Tensor
     judge: Head | None  # positive for the images that it was fitted to; None for all
 
@@ -128,7 +128,7 @@ class _Refitting:
 
     def _fit(self, stream: torch.Tensor, judge: Head | None) -> _Fitted:
         trunk = self.probe.trunk
-        spreader = Spreader(self._space(trunk.labelled), stream)
+        spreader = LabelPropagation(self._space(trunk.labelled), stream)
         (head, soft, mix), held_out = spreader.checked(trunk.run.labels)
         check = trunk.run.labels.scored(held_out).mixed(mix.numpy())
         return _Fitted(head, spreader.imitation(soft), held_out, check, mix, judge)

@@ -8,20 +8,20 @@ import pyarrow as pa
 import torch
 
 from sst_ray.config.train import TrainSettings
-from sst_ray.data import shots
-from sst_ray.data.load import typical_side
-from sst_ray.data.near_copies import near_copy_groups
+from sst_ray.data.images.load import typical_side
+from sst_ray.data.images.near_copies import near_copy_groups
 from sst_ray.data.options import Role
-from sst_ray.recipes.inputs import Sources, classes_of, joined, refuse_unknown_classes
-from sst_ray.recipes.labelling import SOFT_TOP, in_order_of, pseudo_labels
+from sst_ray.data.streaming import shots
+from sst_ray.engine.predict import Predict
+from sst_ray.engine.predictor import Outputs
+from sst_ray.evaluation import metrics
+from sst_ray.evaluation.base import Evaluation
+from sst_ray.evaluation.class_scores import ClassScores
+from sst_ray.evaluation.validation import Labels
 from sst_ray.recipes.self_training import SelfTraining, TrainInputs, read_sets
-from sst_ray.stages.predict import Predict
-from sst_ray.stages.predictor import Outputs
-from sst_ray.tasks import metrics
-from sst_ray.tasks.judged import Judged
-from sst_ray.tasks.scored import Scored
+from sst_ray.run.inputs import Sources, classes_of, joined, refuse_unknown_classes
+from sst_ray.run.labelling import SOFT_TOP, in_order_of, pseudo_labels
 from sst_ray.tasks.targets import class_numbers, dense_scores, with_hard_targets
-from sst_ray.teaching.validation import Labels
 
 
 @dataclass
@@ -42,12 +42,12 @@ class Run(SelfTraining):
         self.on_pool(label)
         return pseudo_labels(self, label), {}
 
-    def judged(self, stage: Predict, rows: pa.Table) -> Scored:
+    def judged(self, stage: Predict, rows: pa.Table) -> ClassScores:
         table = in_order_of(rows, stage.result(["key", "top", "top_scores"]))
-        return Scored(dense_scores(table, len(self.inputs.classes)), class_numbers(rows, self.inputs.classes))
+        return ClassScores(dense_scores(table, len(self.inputs.classes)), class_numbers(rows, self.inputs.classes))
 
-    def illustrate(self, roles: dict[str, str], judged: Judged) -> None:
-        assert isinstance(judged, Scored)
+    def illustrate(self, roles: dict[str, str], judged: Evaluation) -> None:
+        assert isinstance(judged, ClassScores)
         pairs = metrics.confusions(judged.scores.argmax(1), judged.truth)
         self.summary.attach("confusions.json", {"classes": self.inputs.classes, "pairs": pairs})
 

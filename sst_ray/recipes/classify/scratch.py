@@ -5,19 +5,19 @@ from functools import partial
 import pyarrow as pa
 import torch
 
-from sst_ray.recipes.board import Board, Candidate
+from sst_ray.engine.predictor import Outputs
+from sst_ray.methods.class_mix import estimate_mix
+from sst_ray.recipes.board import Candidate, Candidates
 from sst_ray.recipes.classify import advice
 from sst_ray.recipes.classify.run import Run
 from sst_ray.recipes.classify.students import Student, run_lessons
 from sst_ray.recipes.classify.symmetry import safe_augment
-from sst_ray.recipes.labelling import pseudo_labels
 from sst_ray.recipes.measure import affordable_from_scratch, inference_rate
-from sst_ray.recipes.plan import Phase
-from sst_ray.recipes.run import CLOSING_SECONDS
 from sst_ray.recipes.self_training import NOTHING_HELPED
-from sst_ray.stages.predictor import Outputs
+from sst_ray.run.labelling import pseudo_labels
+from sst_ray.run.plan import Phase
+from sst_ray.run.run import CLOSING_SECONDS
 from sst_ray.tasks.targets import class_numbers
-from sst_ray.teaching.class_mix import estimate_mix
 
 _BASELINE_SHARE = 0.2
 _LABEL_SHARE = 0.08
@@ -25,7 +25,7 @@ _LABEL_SHARE = 0.08
 
 def self_train(run: Run, phases: list[Phase]) -> None:
     board, origin = (
-        Board(run),
+        Candidates(run),
         affordable_from_scratch(run, lambda origin: run.inputs.describe(origin, run.settings.size)),
     )
     student = Student.sized(run, board, origin, safe_augment(run, None), run.phase.left())

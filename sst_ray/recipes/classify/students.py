@@ -8,13 +8,13 @@ import pyarrow as pa
 import torch
 
 from sst_ray.config.schedule import Augment, Schedule
+from sst_ray.engine.fit import Fit
+from sst_ray.engine.predict import Predict
+from sst_ray.evaluation.class_scores import ClassScores
 from sst_ray.models.origins import Origin
-from sst_ray.recipes.board import Board, Candidate
+from sst_ray.recipes.board import Candidate, Candidates
 from sst_ray.recipes.classify.run import Run
 from sst_ray.recipes.measure import STEP_COST, inference_rate
-from sst_ray.stages.fit import Fit
-from sst_ray.stages.predict import Predict
-from sst_ray.tasks.scored import Scored
 
 _ENOUGH_IMAGES = 30_000  # the input shrinks until a student can see this many
 
@@ -35,13 +35,13 @@ class Lesson:
 @dataclass
 class Student:
     run: Run
-    board: Board
+    board: Candidates
     origin: Origin
     model: str  # the key of what it starts from
     augment: Augment
 
     @classmethod
-    def sized(cls, run: Run, board: Board, origin: Origin, augment: Augment, seconds: float) -> "Student":
+    def sized(cls, run: Run, board: Candidates, origin: Origin, augment: Augment, seconds: float) -> "Student":
         """At the size that the user gave, or else the largest that the time allows."""
         inputs, settings = run.inputs, run.settings
 
@@ -100,7 +100,9 @@ class Student:
             fits.append(self.run.fit(f"{name}/fit-all", fits[0].key, [self.run.inputs.labeled], schedule))
         return self._lesson(name, fits, held)
 
-    def on_stream(self, name: str, stream: pa.Table, seconds: float, deflate: Callable[[np.ndarray], Scored]) -> Lesson:
+    def on_stream(
+        self, name: str, stream: pa.Table, seconds: float, deflate: Callable[[np.ndarray], ClassScores]
+    ) -> Lesson:
         """Learns the teacher's soft labels, is checked on the true ones, and is then fine-tuned on both.
 
         Fine-tuning on the few true labels alone would undo what the stream taught.
@@ -134,7 +136,7 @@ class Student:
         name: str,
         fits: list[Fit],
         held: torch.Tensor | None,
-        deflate: Callable[[np.ndarray], Scored] | None = None,
+        deflate: Callable[[np.ndarray], ClassScores] | None = None,
     ) -> Lesson:
         """Without --val, the first fit is checked on the `held` labels: the later fits have seen every label."""
         run, board, inputs = self.run, self.board, self.run.inputs
@@ -143,7 +145,7 @@ class Student:
         checking = board.scoring(f"{name}/validate", checked, check)
         testing = board.scoring(f"{name}/evaluate", fits[-1].key, inputs.test)
 
-        def checked_scores() -> Scored | None:
+        def checked_scores() -> ClassScores | None:
             if check is None or held is None:
                 return board.scored(checking, check)  # type: ignore[no-any-return]
             scores = run.judged(checking[0], check).scores

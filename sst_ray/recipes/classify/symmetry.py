@@ -4,20 +4,20 @@ import numpy as np
 import torch
 
 from sst_ray.config.schedule import Augment
-from sst_ray.data.load import load
-from sst_ray.data.thumbnails import thumbnails
+from sst_ray.data.images.load import load
+from sst_ray.data.images.thumbnails import thumbnails
+from sst_ray.engine.predictor import VIEWS, Outputs, View
+from sst_ray.evaluation.validation import Labels
+from sst_ray.methods.probe import accuracy_kept
 from sst_ray.recipes.classify.run import Run
-from sst_ray.recipes.classify.teacher import Trunk
-from sst_ray.stages.predictor import VIEWS, Outputs, View
-from sst_ray.teaching.probe import accuracy_kept
-from sst_ray.teaching.validation import Labels
+from sst_ray.recipes.classify.teacher import FrozenBackbone
 
 _SAMPLE = 200
 _LEAST_KEPT_BY_PIXELS = {"flip": 0.7, "turn": 0.8}  # heads on raw pixels are weak, and so noisy
 _LEAST_KEPT_BY_TEACHER = 0.93
 
 
-def safe_augment(run: Run, trunk: Trunk | None) -> Augment:
+def safe_augment(run: Run, trunk: FrozenBackbone | None) -> Augment:
     """A change is safe if heads that never saw it still know the labelled images after it.
 
     A teacher can be blind to mirroring, so heads on thumbnails are asked as well.

@@ -11,25 +11,25 @@ import safetensors.torch
 import torch
 
 from sst_ray import storage
-from sst_ray.data.near_copies import near_copy_groups
+from sst_ray.data.images.near_copies import near_copy_groups
 from sst_ray.devices import Precision
+from sst_ray.engine.predict import Predict
+from sst_ray.engine.predictor import Outputs
+from sst_ray.engine.stage import Record
+from sst_ray.evaluation.class_scores import ClassScores
+from sst_ray.methods.linear import Head
+from sst_ray.methods.outliers import noise_images, unsure_of
+from sst_ray.methods.probe import fit_probes
 from sst_ray.models.engine import Engine
 from sst_ray.models.origins import Origin
 from sst_ray.models.store import load_model, model_folder, save_model, tensors_to_bytes
 from sst_ray.recipes.board import Candidate
 from sst_ray.recipes.classify.run import Run
-from sst_ray.recipes.labelling import in_order_of
 from sst_ray.recipes.measure import inference_rate
-from sst_ray.recipes.revisions import revised
-from sst_ray.recipes.run import CLOSING_SECONDS
-from sst_ray.stages.predict import Predict
-from sst_ray.stages.predictor import Outputs
-from sst_ray.stages.stage import Record
-from sst_ray.tasks.scored import Scored
+from sst_ray.run.labelling import in_order_of
+from sst_ray.run.revisions import revised
+from sst_ray.run.run import CLOSING_SECONDS
 from sst_ray.tasks.targets import class_numbers, matrix
-from sst_ray.teaching.linear import Head
-from sst_ray.teaching.outliers import noise_images, unsure_of
-from sst_ray.teaching.probe import fit_probes
 
 _BASELINE_SHARE = 0.4  # the most of the budget that embedding the labelled sets may take
 _CHEAP_SHARE = 0.8  # a larger input that labels all the stream in this share of the budget need only be better
@@ -40,7 +40,7 @@ _CLEARLY = 3  # otherwise it must be better by this many standard errors
 
 
 @dataclass
-class Trunk:
+class FrozenBackbone:
     """The teacher's backbone. Heads differ only in a matrix, so each image goes through it once."""
 
     run: Run
@@ -92,7 +92,7 @@ class Trunk:
     def stored_head(self, key: str) -> dict[str, torch.Tensor]:
         return safetensors.torch.load(storage.read_bytes(f"{self.run.store}/{key}/head.safetensors"))
 
-    def held_out(self, key: str) -> Scored:
+    def held_out(self, key: str) -> ClassScores:
         """The cross-validation that was stored with a head."""
         return self.run.labels.scored(self.stored_head(key)["held_out"])
 
@@ -100,7 +100,7 @@ class Trunk:
         stored = self.stored_head(key)
         head = Head(stored["weight"], stored["bias"])
         scored = {
-            name: Scored(head(seen.float()).softmax(1).numpy(), truth, groups=groups)
+            name: ClassScores(head(seen.float()).softmax(1).numpy(), truth, groups=groups)
             for name, (seen, truth, groups) in self.judges.items()
         }
         return Candidate(name, key, scored.get("val") or self.held_out(key), scored.get("test"))
@@ -110,7 +110,7 @@ class Trunk:
 class Probed:
     """A trunk with the best head that the labels alone give it."""
 
-    trunk: Trunk
+    trunk: FrozenBackbone
     key: str
     taps: str  # the choice of taps for heads that also learn from the stream
 
@@ -152,7 +152,7 @@ def labels_only_teacher(run: Run, network_seconds: float) -> Probes:
     inputs, settings = run.inputs, run.settings
     given = settings.auto.teacher_size or (None if other_architecture(run) else settings.size)
 
-    def smallest(origin: Origin) -> Trunk:
+    def smallest(origin: Origin) -> FrozenBackbone:
         return _trunk(run, origin, given or origin.suitable_size(1 if origin.patch else inputs.side))
 
     smallest(_teacher_origin(run, gpus=False))  # so that missing weights are refused before Ray starts
@@ -186,14 +186,14 @@ def labels_only_teacher(run: Run, network_seconds: float) -> Probes:
     return Probes(best, teacher, cheaper)
 
 
-def _trunk(run: Run, origin: Origin, size: int) -> Trunk:
+def _trunk(run: Run, origin: Origin, size: int) -> FrozenBackbone:
     depth = origin.depth
     taps = sorted({depth // 3 - 1, depth // 2 - 1, 2 * depth // 3 - 1, *range(depth - 3, depth)}) if depth > 5 else []
     description = origin.describe(run.inputs.classes, run.inputs.side, size).model_copy(update={"taps": taps})
-    return Trunk(run, origin, run.new_model(origin, description, 0), len(taps), description.size)
+    return FrozenBackbone(run, origin, run.new_model(origin, description, 0), len(taps), description.size)
 
 
-def _probe(trunk: Trunk) -> Probed:
+def _probe(trunk: FrozenBackbone) -> Probed:
     run, embeddings = trunk.run, trunk.labelled
 
     def work(folder: str) -> Record:

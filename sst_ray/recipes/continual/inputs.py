@@ -10,14 +10,14 @@ import pyarrow.compute as pc
 from sst_ray import storage
 from sst_ray.config.continual import ContinualSettings
 from sst_ray.config.resolve import read_settings
-from sst_ray.data import shots
 from sst_ray.data.rows import counts
-from sst_ray.data.stream import Segment, is_same_source
+from sst_ray.data.streaming import shots
+from sst_ray.data.streaming.stream import Segment, is_same_source
 from sst_ray.errors import InputError
 from sst_ray.models.delivery import run_file
-from sst_ray.recipes.inputs import Inputs, Sources, classes_of, refuse_unknown_classes, with_labels
-from sst_ray.recipes.run import BaseRun
 from sst_ray.reporting.summary import SUMMARY
+from sst_ray.run.inputs import Inputs, Sources, classes_of, refuse_unknown_classes, with_labels
+from sst_ray.run.run import BaseRun
 
 
 @dataclass

@@ -8,25 +8,25 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from sst_ray.data import shots
-from sst_ray.data.load import read_signatures
-from sst_ray.data.near_copies import near_copy_groups
+from sst_ray.data.images.load import read_signatures
+from sst_ray.data.images.near_copies import near_copy_groups
+from sst_ray.data.images.thumbnails import are_thumbnails
 from sst_ray.data.rows import SCHEMA, Skipped, counts
-from sst_ray.data.thumbnails import are_thumbnails
+from sst_ray.data.streaming import shots
+from sst_ray.engine.predict import Predict
+from sst_ray.engine.predictor import Outputs
+from sst_ray.engine.stage import Record
 from sst_ray.errors import InputError
+from sst_ray.evaluation import metrics
+from sst_ray.evaluation.class_scores import ClassScores
+from sst_ray.methods.linear import Head
+from sst_ray.methods.ssl_probes import Examples, linear_probe, nearest_neighbours
 from sst_ray.models.classifier import Classifier
 from sst_ray.models.store import load_model, model_folder, save_model
 from sst_ray.recipes.continual.inputs import ProbeSet, Run
-from sst_ray.recipes.reserved import Reserved, SignedRows, copies, format_1_thumbnails, independent
-from sst_ray.recipes.revisions import revised
-from sst_ray.stages.predict import Predict
-from sst_ray.stages.predictor import Outputs
-from sst_ray.stages.stage import Record
-from sst_ray.tasks import metrics
-from sst_ray.tasks.scored import Scored
+from sst_ray.run.reserved import Reserved, SignedRows, copies, format_1_thumbnails, independent
+from sst_ray.run.revisions import revised
 from sst_ray.tasks.targets import class_numbers, matrix, matrix_column, with_columns
-from sst_ray.teaching.evaluation import Examples, linear_probe, nearest_neighbours
-from sst_ray.teaching.linear import Head
 
 FEATURES = Outputs(top=0, signature=True, embedding=True)
 _LEAST_SHOTS = 5
@@ -174,7 +174,7 @@ def score_features(
 ) -> tuple[Head, dict[str, Any]]:
     head = linear_probe(train, val, classes, rate)
     check, scored = (
-        Scored(head(part.features.float()).softmax(1).numpy(), part.labels.numpy()) for part in (val, test or val)
+        ClassScores(head(part.features.float()).softmax(1).numpy(), part.labels.numpy()) for part in (val, test or val)
     )
     judged, temperature = test or val, check.best_temperature()
     near = float((nearest_neighbours(train, judged.features, classes) == judged.labels).float().mean())

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from sst_ray.data.stream import Segment
+from sst_ray.data.streaming.stream import Segment
+from sst_ray.engine.stage import Record
+from sst_ray.evaluation.metrics import paired_gain
+from sst_ray.methods.ssl_probes import forgetting
 from sst_ray.recipes.continual.inputs import Run
 from sst_ray.recipes.continual.probing import rights
-from sst_ray.stages.stage import Record
-from sst_ray.tasks.metrics import paired_gain
-from sst_ray.teaching.evaluation import forgetting
 
 
 @dataclass

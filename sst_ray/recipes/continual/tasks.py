@@ -9,23 +9,23 @@ import torch
 
 from sst_ray.config.continual import JOINT_METHODS, ContinualSettings
 from sst_ray.config.schedule import Schedule
-from sst_ray.data.load import typical_side
+from sst_ray.data.images.load import typical_side
 from sst_ray.data.rows import counts
-from sst_ray.data.stream import Segment
+from sst_ray.data.streaming.stream import Segment
+from sst_ray.engine.fit import Fit
+from sst_ray.engine.predictor import SCREENING, Outputs
 from sst_ray.errors import InputError, RunError
+from sst_ray.methods.regularizers import REGULARIZERS
+from sst_ray.methods.ssl_probes import has_collapsed
 from sst_ray.models.origins import Origin
 from sst_ray.recipes.continual.inputs import Run
 from sst_ray.recipes.continual.probing import Probing
 from sst_ray.recipes.continual.record import History
-from sst_ray.recipes.labelling import pseudo_labels
 from sst_ray.recipes.measure import STEP_COST, affordable_from_scratch, inference_rate
-from sst_ray.recipes.plan import Phase
-from sst_ray.recipes.run import CLOSING_SECONDS
-from sst_ray.stages.fit import Fit
-from sst_ray.stages.predictor import SCREENING, Outputs
+from sst_ray.run.labelling import pseudo_labels
+from sst_ray.run.plan import Phase
+from sst_ray.run.run import CLOSING_SECONDS
 from sst_ray.tasks.targets import matrix
-from sst_ray.teaching.evaluation import has_collapsed
-from sst_ray.training.regularizers import REGULARIZERS
 
 # Barlow Twins' loss pulls on the features harder than the others do, and a regularizer must pull in proportion.
 _STRENGTHS = {"pfr": 10.0, "fd": 0.5, "ewc": 100.0}

@@ -12,12 +12,12 @@ import pyarrow as pa
 from sst_ray.config.schedule import Augment, Schedule
 from sst_ray.config.train import TrainSettings
 from sst_ray.models.origins import Origin
-from sst_ray.recipes.board import Board, Candidate
+from sst_ray.recipes.board import Candidate, Candidates
 from sst_ray.recipes.measure import STEP_COST, inference_rate
 from sst_ray.recipes.pixels.run import Run, hold_out
-from sst_ray.recipes.plan import Phase
-from sst_ray.recipes.run import CLOSING_SECONDS
 from sst_ray.recipes.self_training import NOTHING_HELPED
+from sst_ray.run.plan import Phase
+from sst_ray.run.run import CLOSING_SECONDS
 
 BASELINE_SHARE = 0.25
 MOST_EPOCHS = 400
@@ -28,7 +28,7 @@ _LEAST_SIZE = 128
 
 
 def self_train(run: Run, phases: list[Phase]) -> None:
-    settings, inputs, board = run.settings, run.inputs, Board(run)
+    settings, inputs, board = run.settings, run.inputs, Candidates(run)
     origin = origin_for(settings)
     start = _sized(run, origin)
     train, check = (
@@ -99,7 +99,7 @@ def _sized(run: Run, origin: Origin) -> str:
 @dataclass
 class _School:
     run: Run
-    board: Board
+    board: Candidates
     origin: Origin
     labels: pa.Table  # without those that check
     check: pa.Table | None

@@ -10,32 +10,33 @@ import yaml
 
 from sst_ray import storage
 from sst_ray.config.train import TrainSettings
-from sst_ray.data import large, parts
-from sst_ray.data.near_copies import near_copy_groups
+from sst_ray.data import large
+from sst_ray.data.images.encoding import Encoding
+from sst_ray.data.images.near_copies import near_copy_groups
 from sst_ray.data.options import Role
-from sst_ray.data.pixels.class_tables import ClassTable
-from sst_ray.data.pixels.classes import MaskClasses, find_classes, ignored_notes
-from sst_ray.data.pixels.encoding import Encoding
-from sst_ray.data.pixels.pairs import Pairs, list_pairs, list_photos
-from sst_ray.data.pixels.survey import check_judged, take_census, usual_shape
 from sst_ray.data.rows import Listing, counts, with_columns
-from sst_ray.data.slices import shuffled
-from sst_ray.data.stream import Segment
+from sst_ray.data.sources import parts
+from sst_ray.data.sources.masks.class_tables import ClassTable
+from sst_ray.data.sources.masks.classes import MaskClasses, find_classes, ignored_notes
+from sst_ray.data.sources.masks.pairs import Pairs, list_pairs, list_photos
+from sst_ray.data.sources.masks.survey import check_judged, take_census, usual_shape
+from sst_ray.data.streaming.slices import shuffled
+from sst_ray.data.streaming.stream import Segment
+from sst_ray.engine.predict import Predict
+from sst_ray.engine.predictor import SCREENING, Outputs
 from sst_ray.errors import InputError
+from sst_ray.evaluation.base import Evaluation
 from sst_ray.models.delivery import DESCRIPTION, model_file
 from sst_ray.models.description import Description
 from sst_ray.models.origins import Origin
 from sst_ray.models.store import load_description, model_folder
-from sst_ray.recipes.inputs import Sources, joined
-from sst_ray.recipes.labelling import in_order_of, pseudo_labels
-from sst_ray.recipes.reserved import began_in_format_1
 from sst_ray.recipes.self_training import SelfTraining, TrainInputs, read_sets
 from sst_ray.reporting.examples import side_by_side
 from sst_ray.reporting.stored_run import EXAMPLES
-from sst_ray.stages.predict import Predict
-from sst_ray.stages.predictor import SCREENING, Outputs
-from sst_ray.tasks.judged import Judged
-from sst_ray.tasks.pixelwise import Tallied, task_of
+from sst_ray.run.inputs import Sources, joined
+from sst_ray.run.labelling import in_order_of, pseudo_labels
+from sst_ray.run.reserved import began_in_format_1
+from sst_ray.tasks.pixelwise import PixelStatistics, task_of
 from sst_ray.tasks.targets import matrix
 
 _JUDGES: tuple[Role, ...] = ("val", "test")
@@ -75,11 +76,11 @@ class Run(SelfTraining):
         self.on_workers(screen)
         return pseudo_labels(self, screen)
 
-    def judged(self, stage: Predict, rows: pa.Table) -> Tallied:
+    def judged(self, stage: Predict, rows: pa.Table) -> PixelStatistics:
         tallies = matrix(in_order_of(rows, stage.result(["key", "tally"])), "tally")
-        return Tallied(task_of(self.description(stage.model)), tallies)
+        return PixelStatistics(task_of(self.description(stage.model)), tallies)
 
-    def illustrate(self, roles: dict[str, str], judged: Judged) -> None:
+    def illustrate(self, roles: dict[str, str], judged: Evaluation) -> None:
         inputs = self.inputs
         rows = next(rows for rows in (inputs.test, inputs.val, inputs.labeled) if rows is not None)
         models = {role: model_folder(self.store, roles[role]) for role in ("baseline", "final")}

@@ -1,0 +1,1 @@
+"""Gets an image's bytes from where they are stored."""

@@ -1,1 +1,0 @@
-"""Labels for every pixel: masks and surface normals."""

@@ -1,1 +1,0 @@
-"""One small reader for each way of storing images."""

@@ -1,0 +1,169 @@
+"""Recognises a source's layout, and lists all its images with their labels and parts."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sst_ray.data import large
+from sst_ray.data.options import ReadOptions
+from sst_ray.data.rows import File, Listing, counts, refuse_mostly_unreadable, with_columns
+from sst_ray.data.sources import parts
+from sst_ray.data.sources.class_names import joined_labels, printed_list, unify_classes
+from sst_ray.data.sources.contents import file_rows, find_contents
+from sst_ray.data.sources.files import find_files, look_up
+from sst_ray.data.sources.linked import linked_files
+from sst_ray.data.sources.names import is_image, is_parquet, is_text_list, some
+from sst_ray.data.sources.readers import cub, folders, stray_masks, webdataset
+from sst_ray.data.sources.readers.cells import is_fraction, read_lines
+from sst_ray.data.sources.readers.documents import REMEDIES, Document, Unused, chosen, read_documents, worth_reading
+from sst_ray.data.sources.readers.finder import resolve
+from sst_ray.data.sources.readers.lists import Lists
+from sst_ray.data.sources.readers.member import DOCUMENT, Contents
+from sst_ray.errors import InputError
+from sst_ray.stores.addresses import is_web
+
+_COMPANIONS = {".txt", ".json", ".md", ".cls"}  # not worth counting
+_LEAST_JOINED_SHARE = 0.1
+
+
+def survey(source: str, location: str, cache: str | None, options: ReadOptions, split: str | None = None) -> Listing:
+    """The source is its `location`, and perhaps ?split=`split`. All parts are listed."""
+    find_parts = split != "none"
+    files = find_files(location)
+    contents = find_contents(source, files, cache, options)
+    rows, others = _separate(contents)
+    unused = Unused()
+    is_list = not len(rows) and not contents.skipped and _are_lists(location, files)
+    if is_list:
+        documents = read_documents(source, file_rows(source, files), options.image_folder)
+        contents = find_contents(source, _images_of(documents), cache, options)
+        if linked := linked_files(documents, _separate(contents)[0]):
+            contents = find_contents(source, linked, cache, options)
+        rows, _ = _separate(contents)
+    if not len(rows):
+        raise _no_images(contents, documents if is_list else [], len(files))
+    listing = Listing("", rows, contents.skipped, doubts=contents.doubts[:1])
+    if not is_list:
+        refuse_mostly_unreadable(len(rows), contents.skipped)
+        documents = _check_descriptions(listing, read_documents(source, worth_reading(others, rows, options, unused)))
+    had_masks = find_parts and not is_list and stray_masks.leave_out(listing, options)
+
+    if cub_lists := cub.find_lists(documents):
+        cub.annotate(source, listing, *cub_lists)
+        for document in documents:
+            if document not in cub_lists:
+                unused.add(document.key, "the folders give the classes of this layout")
+        documents = []
+    folder_doubts = folders.annotate(listing, options, find_parts)
+    documents = documents if is_list else chosen(source, documents, options, unused)
+    lists, had_parts = Lists(source, listing, options, is_list, unused), bool(counts(listing.rows["part"]))
+    if not lists.annotate(documents):
+        listing.doubts[:0] = folder_doubts  # they may be why the lists make no sense
+    if documents and not had_parts and parts.OTHER not in (split or ""):
+        listing.rows = parts.with_the_rest_as_train(listing.rows)
+    if not len(listing.rows):
+        raise _no_images(contents, [], len(files))
+    if had_masks and listing.rows["label"].null_count == len(listing.rows):
+        listing.doubts.append(
+            f"{source} has no classes, but images and their per-pixel labels. "
+            "To train on them, add --task segment or --task normals."
+        )
+    _check_classes(source, listing, options)
+    for key in [key for key in lists.with_labels if listing.doubts and key not in unused]:
+        unused.add(key, "it is unclear what the classes are", what="The labels in ")
+    if not is_list:
+        _mention_other_files(listing, contents)
+    listing.notes += [f"{source}: {note}" for note in unused.notes()]
+    layout = f"{listing.layout}, split by {cub_lists[1].key}" if cub_lists else listing.layout
+    listing.layout = ": ".join(filter(None, [" and ".join(sorted(contents.kinds)), layout])) or "flat folder"
+    listing.rows = with_columns(listing.rows, decoding=options.decoding())
+    return listing
+
+
+def _separate(contents: Contents) -> tuple[pa.Table, pa.Table]:
+    """The rows of images, and the others."""
+    rows = contents.tables[0]
+    is_document = np.concatenate([_are_documents(part) for part in large.parts(rows)])
+    return large.keep(rows, ~is_document), large.keep(rows, is_document)
+
+
+def _are_documents(rows: pa.Table) -> np.ndarray:
+    marked = pc.fill_null(pc.equal(rows["member"].cast(pa.string()), DOCUMENT), False)
+    return np.asarray(pc.and_(marked, pc.less(rows["block"], 0)))
+
+
+def _are_lists(location: str, files: list[File]) -> bool:
+    """Whether SRC names lists, and not a folder that happens to hold nothing else."""
+    is_named = bool(files) and not files[0].url.startswith(f"{location}/")
+    return is_named and all(is_text_list(file.name) or is_parquet(file.name) for file in files)
+
+
+def _images_of(documents: list[Document]) -> list[File]:
+    """The files that lists name outright and, if that is not all of them, everything below the lists' folders."""
+    files: dict[str, File] = {}
+    for document in documents:
+        cells = (cell for line in read_lines(document.key, document.content) for cell in line.cells)
+        named = {resolve(document.folder, cell) for cell in cells if is_image(cell)}
+        found = look_up(named, document.folder)
+        if (not named or len(found) < len(named)) and not is_web(document.folder):
+            found += find_files(document.folder)
+        files |= {file.url: file for file in found}
+    return sorted(files.values())
+
+
+def _check_descriptions(listing: Listing, documents: list[Document]) -> list[Document]:
+    """Compares shards with their `_info.json`, and returns the other documents."""
+    reported = {entry.key for entry in listing.skipped}
+    for key, _, content in documents:
+        if key.endswith("_info.json"):
+            listing.skipped += [e for e in webdataset.short_shards(key, content, listing.rows) if e.key not in reported]
+    return [document for document in documents if not document.key.endswith("_info.json")]
+
+
+def _check_classes(source: str, listing: Listing, options: ReadOptions) -> None:
+    try:
+        listing.rows = unify_classes(listing.rows, options, source)
+    except InputError as error:
+        listing.doubts.append(str(error))
+    if listing.layout == folders.CLASS_FOLDERS:
+        return
+    names = counts(listing.rows["label"])
+    where = f"{source} ({listing.layout})" if listing.layout else source
+    measured = [name for name, count in names.items() if count == 1 and is_fraction(name)]
+    if name := printed_list(names):
+        listing.doubts.append(f"{where} has the label {name}, and an image has one class. Give one label a line.")
+    elif 2 * len(measured) > len(names):
+        listing.doubts.append(f"{where} has measurements such as {measured[0]} for labels. Group them into classes.")
+    elif joined := joined_labels(names):
+        finding = f"{where} has the label {joined[0]!r}, which looks like several labels, and an image has one class."
+        # Among many names, some `sea lion` always meets a `sea` and a `lion`.
+        if options.label_column or len(joined) < _LEAST_JOINED_SHARE * len(names):
+            listing.notes.append(f"{finding} It is read as a class of its own.")
+        else:
+            listing.doubts.append(
+                f"{finding} Give one label a line. To make each combination a class, name the column with "
+                "--set read.label_column=NAME."
+            )
+
+
+def _mention_other_files(listing: Listing, contents: Contents) -> None:
+    others = {ending: count for ending, count in contents.other_endings.most_common() if ending not in _COMPANIONS}
+    if others:
+        found = some(f"{ending} ({count:,})" for ending, count in others.items())
+        listing.notes.append(f"{contents.source} also has files that are not taken for images: {found}.")
+
+
+def _no_images(contents: Contents, lists_given: list[Document], files: int) -> InputError:
+    if lists_given:
+        return InputError(
+            f"{contents.source} is a list, and there are no images in {lists_given[0].folder}. Add --set "
+            "read.image_folder=FOLDER to say where they are. Images on the web must be downloaded first, unless they "
+            "are at most 100,000 files of one server."
+        )
+    endings = contents.other_endings
+    cause = f"it has {files} files" + (f": {some(endings)}" if endings else "")
+    if contents.skipped:
+        cause = f"{contents.skipped[0].key}: {contents.skipped[0].cause}"
+    usual = "Point to image files, archives, Parquet files or a list of images."
+    remedy = next((REMEDIES[ending] for ending in endings if ending in REMEDIES), usual)
+    return InputError(f"{contents.source} holds no images ({cause}). {remedy}")

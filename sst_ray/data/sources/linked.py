@@ -1,0 +1,36 @@
+"""The images that a list names by their web addresses, where they have not been downloaded."""
+
+from urllib.parse import unquote, urlsplit
+
+import pyarrow as pa
+
+from sst_ray import storage
+from sst_ray.data.rows import File
+from sst_ray.data.sources.files import look_up_on_web
+from sst_ray.data.sources.names import is_image, safe_key
+from sst_ray.data.sources.readers.cells import read_lines
+from sst_ray.data.sources.readers.documents import Document
+from sst_ray.data.sources.readers.finder import Finder, ListFinder, resolve
+from sst_ray.stores.addresses import is_web
+
+_MOST_LINKS = 100_000  # each costs a request whenever the source is listed
+
+
+def linked_files(documents: list[Document], downloaded: pa.Table) -> list[File]:
+    """None for a crawl, which is long or on many servers, and none if the list fits some of the rows `downloaded`."""
+    links = {
+        url: (cell, document.folder)
+        for document in documents
+        for line in read_lines(document.key, document.content)
+        for cell in line.cells
+        if (is_web(cell) or is_web(document.folder)) and is_image(cell.partition("?")[0])
+        if is_web(url := resolve(document.folder, cell))
+    }
+    if len(links) > _MOST_LINKS or len({url.split("/")[2].rpartition("@")[2] for url in links}) != 1:
+        return []
+    finder = Finder(downloaded)
+    if any(ListFinder(finder, folder, "").any_fit(cell, None) for cell, folder in links.values()):
+        return []
+    names = {url: safe_key(unquote(urlsplit(url).path)) for url in map(storage.absolute, links)}
+    # Cells find their rows by the path, so images that differ only in the query could not be told apart.
+    return look_up_on_web(names) if len(set(names.values())) == len(names) else []

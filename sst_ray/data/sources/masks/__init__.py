@@ -1,0 +1,1 @@
+"""Lists images with their masks or normals, and finds the masks' classes."""

@@ -1,0 +1,1 @@
+"""Slices of a stream, and batches."""

@@ -1,0 +1,1 @@
+"""Stages with their keys, the training loop and checkpoints."""

@@ -1,0 +1,112 @@
+"""One model, loaded once, that turns pieces of a source into tables."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from sst_ray.data import large
+from sst_ray.data.images.load import Frame, Loaded, Signed, load
+from sst_ray.devices import Precision, keep_freed_memory
+from sst_ray.engine import maps
+from sst_ray.models import int8
+from sst_ray.models.description import Description
+from sst_ray.models.engine import Engine
+from sst_ray.models.store import load_model, load_network
+from sst_ray.tasks.dense_predictor import DensePredictor
+from sst_ray.tasks.targets import matrix_column, with_columns, with_scores
+
+View = Literal["", "flip", "turn"]
+VIEWS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "": lambda pixels: pixels,
+    "flip": lambda pixels: pixels[:, :, ::-1].copy(),
+    "turn": lambda pixels: np.rot90(pixels, axes=(1, 2)).copy(),
+}
+
+
+class Outputs(NamedTuple):
+    """What is kept for each image."""
+
+    top: int = 1
+    signature: bool = False
+    embedding: bool = False
+    view: View = ""
+    tally: bool = False  # of a pixel task: how the prediction compares with the row's target
+    maps: str | None = None  # of a pixel task: the folder to write predictions to
+    tile: bool = False
+
+    @property
+    def identity(self) -> list[object]:
+        """As it enters a key. A new field goes at the end, and only where it is set."""
+        return [self.top, self.signature, self.embedding, self.view, self.tally, self.maps, self.tile]
+
+    def frame(self, description: Description) -> Frame:
+        if self.tally or self.maps:
+            return None
+        return Signed(description.square) if self.signature else description.square
+
+
+SCREENING = Outputs(top=0, signature=True)  # needs no model: it finds unreadable images, and copies
+
+
+class Job(NamedTuple):
+    """What a predictor must know of all that it will be given, to find out whether 8 bits will do."""
+
+    sample: pa.Table
+    images: int  # for each predictor
+
+    @classmethod
+    def of(cls, rows: pa.Table, predictors: int) -> "Job":
+        chosen = np.random.default_rng(0).choice(len(rows), min(len(rows), int8.SAMPLE_IMAGES), replace=False)
+        return cls(large.compact(large.take(rows, chosen)), len(rows) // predictors)
+
+
+class Predictor:
+    def __init__(self, folder: str, precision: Precision = "auto", job: Job | None = None) -> None:
+        """With a `job`, and the precision left to it, it may compute in 8 bits."""
+        keep_freed_memory()
+        self.folder, self.precision, self._untried = folder, precision, job if precision == "auto" else None
+
+    @cached_property
+    def engine(self) -> Engine:
+        return Engine(load_model(self.folder), self.precision)
+
+    @cached_property
+    def painter(self) -> DensePredictor:
+        return DensePredictor(load_network(self.folder), self.precision)
+
+    def __call__(self, rows: pa.Table, loaded: Loaded, outputs: Outputs) -> pa.Table:
+        """`rows` with the outputs added, and a `cause` that is null unless the image was unreadable."""
+        causes, extras = dict(loaded.causes), {}
+        if outputs.tally:
+            extras["tally"] = matrix_column(maps.tallies(self.painter, rows, outputs.tile, causes))
+        elif outputs.maps:
+            maps.write(self.painter, rows, outputs.maps, outputs.tile, causes)
+        elif outputs.top or outputs.embedding:
+            if job := self._untried:
+                self._untried = None
+                self._try_int8(job, loaded, outputs)
+            scores, embeddings = self.engine(VIEWS[outputs.view](loaded.pixels))
+            if outputs.top:
+                rows = with_scores(rows, scores, self.engine.model.description.classes, outputs.top)
+            if outputs.embedding:
+                extras["embedding"] = matrix_column(embeddings.astype(np.float16))
+        if outputs.signature:
+            assert loaded.signatures is not None
+            extras["signature"] = matrix_column(loaded.signatures)
+        return with_columns(rows, cause=pa.array([causes.get(at) for at in range(len(rows))], pa.string()), **extras)
+
+    def _try_int8(self, job: Job, first: Loaded, outputs: Outputs) -> None:
+        if self.engine.device.type != "cpu":
+            return
+        if outputs.embedding:  # the plan has counted on it, and a few embeddings show whether they are alike
+            sample = job.sample.slice(0, 20)
+        elif int8.repays(self.engine, first.pixels, job.images):
+            sample = job.sample
+        else:
+            return
+        pixels, causes = load(sample, self.engine.model.description.square)
+        if len(pixels) - len(causes) >= 10:
+            int8.try_int8(self.engine, np.delete(pixels, list(causes), 0), for_labels=not outputs.embedding)

@@ -1,1 +1,0 @@
-"""Self-supervised losses and regularizers, as pure functions of embeddings."""

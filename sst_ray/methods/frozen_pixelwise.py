@@ -1,0 +1,75 @@
+"""Trains a decoder on a frozen transformer. Nearly all the time goes to the backbone, so its maps are used many times.
+
+The teacher is a decoder on the same backbone. It sees the student's crop, and also its enlarged mirror image, which
+shows detail that the student has to learn to infer (data distillation, Radosavovic et al. 2018).
+"""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from sst_ray.data.streaming.batches import Batch
+from sst_ray.methods.objective import Setup
+from sst_ray.methods.pixelwise import Pixelwise
+from sst_ray.models.dense import Pyramid
+from sst_ray.models.network import for_inference
+
+ENLARGEMENT = 1.5
+_OWN_VIEW_SHARE = 0.3  # of the teacher's outputs
+_SHARPENING = 2.5
+_STREAM_SHARE = 0.65  # of the loss
+_REPLAYS = 5  # earlier crops that a step takes for each new one
+_REPLAY_BYTES = 300 << 20  # for each table
+_DROPOUT, _STUDENT_DROPOUT = 0.3, 0.5  # of the backbone's channels
+
+Example = tuple[torch.Tensor, ...]  # a view, its backbone's map, points in it, and their targets
+
+
+class FrozenPixelwise(Pixelwise):
+    """The earlier crops are each worker's own, and no part of a checkpoint."""
+
+    model: Pyramid
+    teacher: Pyramid | None
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.model.backbone.requires_grad_(False)
+        self._earlier: list[list[Example]] = [[] for _ in setup.tables]
+
+    def begin(self, device: torch.device, dtype: torch.dtype) -> None:
+        super().begin(device, dtype)
+        self._levels = for_inference(self.model, dtype).levels
+
+    def forward(self, batches: list[Batch], random: np.random.Generator) -> torch.Tensor:
+        new = [self._new_examples(batches, part, random) for part in range(len(batches))]
+        chosen = [self._with_earlier(part, examples, random) for part, examples in enumerate(new)]
+        views, maps, points, targets = map(torch.stack, zip(*(one for some in chosen for one in some), strict=True))
+        maps = maps.contiguous(memory_format=torch.channels_last)
+        maps = F.dropout2d(maps, _STUDENT_DROPOUT if self.teacher else _DROPOUT)
+        outputs, counts = self.model.at(self.model.decode(views, [maps]), points), list(map(len, chosen))
+        with torch.autocast(outputs.device.type, enabled=False):
+            pairs = zip(outputs.split(counts), targets.split(counts), strict=True)
+            losses = [self._mean_loss(*pair, balanced=True) for pair in pairs]
+        return torch.lerp(losses[-1], losses[0], _STREAM_SHARE)
+
+    @torch.no_grad()
+    def _new_examples(self, batches: list[Batch], part: int, random: np.random.Generator) -> list[Example]:
+        crops, views, points, targets = self._crops(batches, part, random)
+        (maps,) = self._levels(views)
+        if targets is None:
+            assert self.teacher
+            mirror = torch.diag(2.0 * torch.arange(2, device=points.device) - 1)
+            large = F.interpolate(crops.flip(3), scale_factor=ENLARGEMENT, mode="bicubic")
+            own = self.teacher.at(self.teacher.decode(views, [maps]), points)
+            other = self.teacher.at(self.teacher.decode(large, self._levels(large)), points * mirror.diagonal())
+            outputs = torch.lerp(self.task.turned(other, mirror[None]).float(), own, _OWN_VIEW_SHARE)
+            targets = self.task.pseudo_targets(_SHARPENING * outputs, hard=False)
+        return list(zip(views, maps, points, self._if_readable(targets, batches[part]), strict=True))
+
+    def _with_earlier(self, part: int, new: list[Example], random: np.random.Generator) -> list[Example]:
+        earlier = self._earlier[part]
+        count = min(len(earlier), _REPLAYS * len(new))
+        chosen = [earlier[at] for at in random.choice(len(earlier), count, replace=False)]
+        earlier += new
+        del earlier[: -max(1, _REPLAY_BYTES // sum(tensor.nbytes for tensor in new[0]))]
+        return new + chosen

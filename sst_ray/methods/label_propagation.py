@@ -1,0 +1,121 @@
+"""Spreads a few labels over a slice of the stream, and fits a head to all of it.
+
+A pass smooths the current head's scores over each image's nearest neighbours (Zhou et al. 2004), sharpens them and
+refits the head. The first passes leave the classes' shares free. The mix is estimated from them, and the later passes
+are aligned to it.
+"""
+
+import warnings
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+
+from sst_ray.evaluation.validation import Labels
+from sst_ray.methods.class_mix import aligned, estimate_mix
+from sst_ray.methods.linear import Head, discriminant, fit_labels, sharpness
+from sst_ray.methods.probe import CONFIDENCE
+
+NEIGHBOURS = 10
+FREE_PASSES, ALIGNED_PASSES = 2, 2
+SMOOTHING = 0.85  # the share of an image's scores that comes from its neighbours
+_SEED_CONFIDENCE = 0.92  # softer seeds leak from a common class into the rare ones
+_SHRINK_IMAGES = 500  # the covariance of a short stream is shrunk more, or the head would learn its own guesses
+_LABEL_WEIGHT = 10.0  # a true label counts as this many guesses
+_REFINING_STEPS = 10  # more would learn the guesses' mistakes
+_REFINING_MARGIN = 1  # standard errors
+
+
+class Spread(NamedTuple):
+    head: Head  # it takes all classes as equally likely, so that rare ones are still found
+    soft: torch.Tensor  # the stream's labels
+    mix: torch.Tensor
+
+
+class LabelPropagation:
+    def __init__(self, labelled: torch.Tensor, stream: torch.Tensor) -> None:
+        self.labelled, self.stream = labelled, stream
+        self.scatter = stream.T @ stream
+        self.shrink = min(1.0, max(0.05, _SHRINK_IMAGES / len(stream)))
+        values, vectors = torch.linalg.eigh(self.scatter + labelled.T @ labelled)
+        whitening = (vectors * values.clamp(min=1e-4 * values[-1]) ** -0.35)[:, -256:]
+        self.graph = _neighbour_graph(F.normalize(torch.cat([labelled, stream]) @ whitening, dim=1))
+
+    def fit(self, targets: torch.Tensor) -> Spread:
+        """A labelled image whose target is all zero is held out."""
+        known = targets.sum(1) > 0
+        points, given = self.labelled[known], targets[known]
+        scatter = self.scatter + _LABEL_WEIGHT * points.T @ points
+
+        def one_pass(head: Head, mix: torch.Tensor | None) -> tuple[Head, torch.Tensor]:
+            logits = head(self.stream)
+            guesses = (logits * sharpness(logits, _SEED_CONFIDENCE)).softmax(1)
+            scores = seeds = torch.cat([_LABEL_WEIGHT * targets, aligned(guesses, mix)])
+            for _ in range(5):
+                scores = torch.lerp(seeds, self.graph @ scores, SMOOTHING)
+            soft = aligned(scores[len(targets) :] ** 3, mix)
+            sums = soft.T @ self.stream + _LABEL_WEIGHT * given.T @ points
+            return discriminant(sums, soft.sum(0) + _LABEL_WEIGHT * given.sum(0), scatter, self.shrink), soft
+
+        head = fit_labels(points, given, 3.0)
+        first_guesses = head(self.stream).argmax(1)
+        for _ in range(FREE_PASSES):
+            head, soft = one_pass(head, None)
+        changed = float((soft.argmax(1) != first_guesses).float().mean())
+        mix = estimate_mix(soft.sum(0), changed, given.sum(0))
+        for _ in range(ALIGNED_PASSES):
+            head, soft = one_pass(head, mix)
+        return Spread(self._on_common_scale(head), soft, mix)
+
+    def refined(self, targets: torch.Tensor, spread: Spread) -> Head:
+        """`fit`'s head after a few steps of logistic regression. That helps where classes overlap, and can harm."""
+        points, head, soft = torch.cat([self.labelled, self.stream]), spread.head, spread.soft
+        wanted = torch.cat([_LABEL_WEIGHT * targets, (soft + head(self.stream).softmax(1)) / 2])
+        wanted /= wanted.sum()
+        weight, bias = (part.contiguous().clone().requires_grad_() for part in (head.weight, head.bias))
+        optimizer = torch.optim.LBFGS([weight, bias], max_iter=_REFINING_STEPS, line_search_fn="strong_wolfe")
+
+        def loss() -> torch.Tensor:
+            optimizer.zero_grad()
+            value = -(wanted * Head(weight, bias)(points).log_softmax(1)).sum()
+            value.backward()
+            return value
+
+        optimizer.step(loss)
+        return self._on_common_scale(Head(weight.detach(), bias.detach()))
+
+    def checked(self, labels: Labels) -> tuple[Spread, torch.Tensor]:
+        """With the plain or the refined head, whichever cross-validates better; and that head's held-out scores."""
+        targets = labels.targets
+        plain, refined = torch.full([2, *targets.shape], 1 / labels.classes)
+        for held in labels.folds:
+            known = targets * ~held[:, None]
+            spread = self.fit(known)
+            for scores, head in ((plain, spread.head), (refined, self.refined(known, spread))):
+                scores[held] = head(self.labelled[held]).softmax(1)
+        spread = self.fit(targets)
+        mix = spread.mix.numpy()
+        if labels.scored(refined).mixed(mix).beats(labels.scored(plain).mixed(mix), _REFINING_MARGIN):
+            return spread._replace(head=self.refined(targets, spread)), refined
+        return spread, plain
+
+    def imitation(self, soft: torch.Tensor) -> Head:
+        """A head that learns from the soft labels alone, as a student does."""
+        return self._on_common_scale(discriminant(soft.T @ self.stream, soft.sum(0), self.scatter, self.shrink))
+
+    def _on_common_scale(self, head: Head) -> Head:
+        return head.scaled(sharpness(head(self.stream), CONFIDENCE))
+
+
+def _neighbour_graph(points: torch.Tensor) -> torch.Tensor:
+    """Symmetric links to each point's nearest neighbours; each row sums to 1."""
+    count, near = len(points), min(NEIGHBOURS, len(points) - 1)
+    found = [(part @ points.T).topk(near + 1) for part in points.split(1 + (1 << 24) // count)]
+    weights = torch.cat([part.values for part in found])[:, 1:].clamp(min=1e-3).flatten() ** 3
+    links = torch.stack(
+        [torch.arange(count).repeat_interleave(near), torch.cat([p.indices for p in found])[:, 1:].flatten()]
+    )
+    links, weights = torch.cat([links, links.flip(0)], 1), weights.repeat(2)
+    weights /= torch.zeros(count).index_add_(0, links[0], weights)[links[0]]
+    with warnings.catch_warnings(action="ignore"):  # that sparse tensors are in beta
+        return torch.sparse_coo_tensor(links, weights, (count, count)).coalesce().to_sparse_csr()

@@ -1,0 +1,57 @@
+"""The best linear head on the labels alone."""
+
+from dataclasses import dataclass
+
+import torch
+
+from sst_ray.evaluation.validation import Labels
+from sst_ray.methods.linear import Head, Space, fit_labels, sharpness
+
+CONFIDENCE = 0.8  # logits are brought to a common scale, from which calibration starts
+
+
+def tap_choices(taps: int, width: int) -> dict[str, list[slice]]:
+    """Early blocks help with images unlike the teacher's own, such as satellite tiles; otherwise they add noise."""
+    if not taps:
+        return {"all": [slice(width)]}
+    step = width // (2 * taps)
+    groups = [slice(start, start + step) for start in range(0, width, step)]  # class token, mean patch, and so on
+    return {"all": groups, "late": [*groups[-6::2], groups[-1]], "last": groups[-2:]}
+
+
+@dataclass
+class Probe:
+    head: Head  # on whole embeddings
+    held_out: torch.Tensor  # each labelled image's scores from a head that did not see it
+    loss: float
+    choice: str
+    shrink: float
+
+
+def fit_probes(embeddings: torch.Tensor, labels: Labels, taps: int) -> list[Probe]:
+    """A probe for each choice of taps and shrinkage, best first."""
+    targets, width = labels.targets, embeddings.shape[1]
+    probes = []
+    for choice, groups in tap_choices(taps, width).items():
+        space = Space.of(embeddings, groups)
+        points = space(embeddings)
+        for shrink in (0.1, 1.0, 4.0):
+            head, logits = fit_labels(points, targets, shrink), torch.zeros_like(targets)
+            for held in labels.folds:
+                logits[held] = fit_labels(points[~held], targets[~held], shrink)(points[held])
+            factor = sharpness(logits[labels.checked] if labels.folds else head(points), CONFIDENCE)
+            scores = (logits * factor).softmax(1)
+            loss = labels.scored(scores).loss
+            probes.append(Probe(space.lift(head.scaled(factor), width), scores, loss, choice, shrink))
+    return sorted(probes, key=lambda probe: probe.loss)
+
+
+def accuracy_kept(embeddings: torch.Tensor, changed: torch.Tensor, labels: Labels) -> float:
+    """Held-out accuracy on changed images, such as turned ones, as a share of that on the images as they are."""
+    space = Space.of(embeddings, [slice(None)])
+    points, others, targets = space(embeddings), space(changed), labels.targets
+    right = torch.zeros(2)
+    for held in labels.folds:
+        head = fit_labels(points[~held], targets[~held], 1.0)
+        right += torch.stack([(head(view[held]).argmax(1) == labels.truth[held]).sum() for view in (points, others)])
+    return float((right[1] + 1) / (right[0] + 1)) if labels.folds else 0.0

@@ -1,0 +1,40 @@
+"""What recipes do with a finished labelling stage."""
+
+import itertools
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sst_ray.data import large
+from sst_ray.engine.predict import Predict
+from sst_ray.errors import InputError
+from sst_ray.run.run import BaseRun
+
+SOFT_TOP = 10  # the classes that a soft label names
+
+
+def usable_parts(run: BaseRun, stage: Predict, columns: list[str] | None = None) -> Iterator[pa.Table]:
+    """The stage's rows, a piece at a time, without copies of the images that judge the models."""
+    for part in stage.parts(columns and [*columns, "signature"]):
+        table, copies = run.inputs.unreserved(part)
+        run.summary.skip(copies)
+        if len(table):
+            yield table.drop_columns("signature")
+
+
+def pseudo_labels(run: BaseRun, stage: Predict) -> pa.Table:
+    parts = usable_parts(run, stage)
+    if (first := next(parts, None)) is None:
+        raise InputError(f"Every image of {stage.name} is also among those that judge the models. Give other images.")
+    return large.gathered(itertools.chain([first], parts))
+
+
+def in_order_of(rows: pa.Table, table: pa.Table) -> pa.Table:
+    places = pc.index_in(rows["key"], table["key"].combine_chunks())
+    if places.null_count:
+        key = rows["key"].filter(places.is_null())[0]
+        raise InputError(
+            f"{key} in {rows['source'][0]} could be read at the start of the run, but not now. Restore it."
+        )
+    return table.take(places)

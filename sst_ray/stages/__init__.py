@@ -1,1 +1,0 @@
-"""The units of work that a run is made of."""

@@ -1,1 +1,0 @@
-"""Linear algebra that turns a few labels and many embeddings into good pseudo-labels."""
