@@ -10,8 +10,14 @@ from sst_ray.data import large
 from sst_ray.engine.predict import Predict
 from sst_ray.errors import InputError
 from sst_ray.run.run import BaseRun
+from sst_ray.data.thumbnails import are_thumbnails
+from sst_ray.tasks.targets import matrix
 
 SOFT_TOP = 10  # the classes that a soft label names
+_MAY_HOLD_COPIES = (
+    "An earlier version finished some of these stages, and it missed most resized and re-saved copies of test images. "
+    "If your data has such copies, the figures may be too high: name a new --out to train without them."
+)
 
 
 def usable_parts(run: BaseRun, stage: Predict, columns: list[str] | None = None) -> Iterator[pa.Table]:
@@ -19,6 +25,9 @@ def usable_parts(run: BaseRun, stage: Predict, columns: list[str] | None = None)
     for part in stage.parts(columns and [*columns, "signature"]):
         table, copies = run.inputs.unreserved(part)
         run.summary.skip(copies)
+        is_old = run.inputs.reserved and are_thumbnails(matrix(part, "signature"))
+        if is_old and _MAY_HOLD_COPIES not in run.summary.content["notes"]:
+            run.note(_MAY_HOLD_COPIES)
         if len(table):
             yield table.drop_columns("signature")
 

@@ -122,8 +122,11 @@ def plant(folder, test, number):
     return {f"copy-0-{ending}" for ending in COPIES}
 
 
-def test_copies_stay_out_of_the_labels_and_the_stream(tmp_path):
-    job = toy_job(tmp_path, val=class_folders(tmp_path / "val", (2, 2, 2), 7))
+@pytest.mark.parametrize(
+    "inline", [True, pytest.param(False, marks=[pytest.mark.long, pytest.mark.xdist_group("ray")])]
+)
+def test_copies_stay_out_of_the_labels_and_the_stream(tmp_path, inline):
+    job = toy_job(tmp_path, inline=inline, val=class_folders(tmp_path / "val", (2, 2, 2), 7))
     job["unlabeled"].append(class_folders(tmp_path / "loose", (1, 1, 1), 8))
     expected = {f"red/{name}": "a copy of an image in --val" for name in plant(job["labeled"] / "red", job["val"], 0)}
     names = plant(tmp_path / "loose/blue", job["test"], 1)
