@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sst_ray.data import large
+from sst_ray.data.images.thumbnails import are_thumbnails
 from sst_ray.engine.predict import Predict
 from sst_ray.errors import InputError
 from sst_ray.run.run import BaseRun
-from sst_ray.data.thumbnails import are_thumbnails
 from sst_ray.tasks.targets import matrix
 
 SOFT_TOP = 10  # the classes that a soft label names

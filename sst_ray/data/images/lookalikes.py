@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from sst_ray.data.copying import Copying, differ_in_size, explains
+from sst_ray.data.images.copying import Copying, differ_in_size, explains
 from sst_ray.data.images.signature import CHROMA, CHROMA_COUNT, DIGEST, FLAT, HEIGHT, LUMA, ON_AXIS, ORDER, STEP, WIDTH
 
 _COARSE = slice(1, int(np.sum(ORDER < 8)))
