@@ -12,6 +12,9 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"  # torch's threads spin while they wait, which is slow on a shared core
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # the same for Ray's workers, which set their own number of threads
 
+from output_fixtures import *  # noqa: F403
+from server_fixtures import *  # noqa: F403
+
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
 

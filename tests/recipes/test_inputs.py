@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 import torch
 from PIL import Image
-from test_pixel_tasks import pixel_job
+from toy_masks import pixel_job
 from toys import class_folders, class_tars, stages, toy_job, weights
 
 import sst_ray

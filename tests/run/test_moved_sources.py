@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from test_pixel_tasks import pixel_job
+from toy_masks import pixel_job
 from toys import stages, toy_job, weights
 
 import sst_ray

@@ -11,7 +11,7 @@ import safetensors.torch
 import timm
 import torch
 from gpu_cluster import can_hide_folders, gpu_cluster
-from test_pixel_tasks import pixel_job
+from toy_masks import pixel_job
 from toys import class_folders, continual_job, settings_file, toy_job
 
 from benchmarks.scale.store import wait_for

@@ -9,10 +9,8 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
-from test_pixel_tasks import description_of
-from test_self_supervised import OBJECTIVES as PRETEXTS
-from test_self_supervised import REGULARIZERS
 from torch._subclasses.fake_tensor import FakeTensorMode
+from toy_masks import description_of
 from toys import COLOURS, continual_job, stage_folder, toy_job, weights, with_room_for
 
 import sst_ray
@@ -51,7 +49,7 @@ CASES = {
             "classify",
             {"objective": pretext, "regularizer": regularizer, **CONTINUAL},
         )
-        for pretext, regularizer in [*zip(PRETEXTS, REGULARIZERS, strict=False), ("barlow", "cassle")]
+        for pretext, regularizer in [("barlow", "fd"), ("simclr", "ewc"), ("simsiam", "pfr"), ("barlow", "cassle")]
     },
 }
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 import torch
-from test_pixel_tasks import pixel_job
+from toy_masks import pixel_job
 from toys import class_tars, settings_file, stage_folder, stages, toy_job, weights
 
 import sst_ray

@@ -1,3 +1,5 @@
+"""Stored models, photos and finished runs."""
+
 import shutil
 
 import pytest

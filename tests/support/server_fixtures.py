@@ -1,3 +1,5 @@
+"""A Ray cluster and S3 servers."""
+
 import os
 import shutil
 import tempfile

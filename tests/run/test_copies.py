@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
-from test_pixel_tasks import pixel_job
+from toy_masks import pixel_job
 from toys import class_folders, continual_job, toy_job
 
 import sst_ray
