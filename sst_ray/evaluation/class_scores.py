@@ -9,7 +9,7 @@ import numpy as np
 from sst_ray.evaluation import metrics
 
 # Folds share their training images, and a head's settings are chosen on the same folds.
-_WORTH_OF_A_HELD_OUT_LABEL = 1.0
+_WORTH_OF_A_HELD_OUT_LABEL = 0.85
 _MOST_UNCHECKED = 0.1  # the share of the classes that may have too few labels to hold one out
 
 
@@ -23,6 +23,7 @@ class ClassScores:
     groups: np.ndarray | None = None  # near-copies share a number, and count once
     mix: np.ndarray | None = None  # the share that each class is to count for, if not its own
     unchecked_classes: int = 0  # those that could spare no label
+    trained_share: float = 1.0  # of an image's class, the share of the labels that the model which scored it had
 
     def __len__(self) -> int:
         return len(self.truth)
@@ -89,7 +90,9 @@ class ClassScores:
         if images < metrics.LEAST_JUDGES or self.unchecked_classes > _MOST_UNCHECKED * self.scores.shape[1]:
             return {"accuracy": None, "images": images}
         count = self._counts.sum() * _WORTH_OF_A_HELD_OUT_LABEL
-        return self.figures(temperature) | {"accuracy_interval": metrics.wilson_interval(self.value * count, count)}
+        low, high = metrics.wilson_interval(self.value * count, count)
+        # The delivered model has had all the labels, and errors fall at most about as fast as labels grow.
+        return self.figures(temperature) | {"accuracy_interval": [low, 1 - (1 - high) * self.trained_share]}
 
     @property
     def value(self) -> float:

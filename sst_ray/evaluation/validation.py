@@ -1,6 +1,6 @@
 """Cross-validation on a few labels."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import torch
@@ -57,6 +57,17 @@ class Labels:
         """`scores` are of the `held` images. Or else they are of all, and those that no fold holds out are ignored."""
         if held is None:
             held, scores = self.checked, scores[self.checked]
-        found = ClassScores(scores.numpy(), self.truth[held].numpy(), held.nonzero()[:, 0].numpy())
-        groups = None if self.groups is None else self.groups[held].numpy()
-        return replace(found, groups=groups, unchecked_classes=self.classes - len(self.truth[self.checked].unique()))
+        return ClassScores(
+            scores.numpy(),
+            self.truth[held].numpy(),
+            places=held.nonzero()[:, 0].numpy(),
+            groups=None if self.groups is None else self.groups[held].numpy(),
+            unchecked_classes=self.classes - len(self.truth[self.checked].unique()),
+            trained_share=self._trained_share,
+        )
+
+    @cached_property
+    def _trained_share(self) -> float:
+        sizes = self.truth.bincount()
+        left = [(1 - self.truth[held].bincount(minlength=len(sizes)) / sizes)[self.truth[held]] for held in self.folds]
+        return float(torch.cat(left).mean()) if left else 1.0
