@@ -23,6 +23,7 @@ from sst_ray.methods.probe import tap_choices
 from sst_ray.methods.relatedness import relatedness
 from sst_ray.models.engine import Engine
 from sst_ray.models.store import load_model
+from sst_ray.recipes.classify.run import labels_of
 from sst_ray.recipes.classify.teacher import embeddings_of
 from sst_ray.run.labelling import in_order_of
 from sst_ray.tasks.targets import class_numbers
@@ -30,8 +31,7 @@ from sst_ray.tasks.targets import class_numbers
 WITHOUT = {
     "nothing": {},
     "smoothing over neighbours": {"SMOOTHING": 0.0},
-    "evening out the classes": {"MOST_REBALANCE": 1.0},
-    "the second pass": {"PASSES": 1},
+    "aligning to the class mix": {"FREE_PASSES": 4, "ALIGNED_PASSES": 0},
     "refining": {"_REFINING_MARGIN": np.inf},
     "the earlier blocks": {},
     "the filter": {},
@@ -48,10 +48,10 @@ def accuracies(test: str, labeled: str, run: Path) -> list[float]:
         embeddings_of(pq.read_table(folders[f"round-1/{name}"] / "labels")) for name in ("label", "compare")
     )
     taps = json.loads((folders[f"baseline/probe-{size}px"] / "record.json").read_text())["taps_for_stream"]
-    truth = torch.from_numpy(class_numbers(rows, classes))
+    labels = labels_of(rows, classes)
     judges = list_source(test, role="test").rows
     if size not in _embedded(test):
-        _embedded(test)[size] = torch.from_numpy(Engine(model)(load(judges, model.description.read_size).pixels)[1])
+        _embedded(test)[size] = torch.from_numpy(Engine(model)(load(judges, model.description.square).pixels)[1])
 
     def accuracy(left_out: str) -> float:
         choices = tap_choices(len(model.description.taps), given.shape[1])
@@ -60,7 +60,7 @@ def accuracies(test: str, labeled: str, run: Path) -> list[float]:
         if left_out != "the filter" and (judge := relatedness(space(like), points)):
             points = points[judge(points)[:, 0] > 0]
         with mock.patch.multiple(spread, **WITHOUT[left_out]) if WITHOUT[left_out] else contextlib.nullcontext():
-            head, *_ = spread.LabelPropagation(space(given), points).checked(truth, len(classes))
+            head = spread.Spreader(space(given), points).checked(labels)[0].head
         return float(np.mean(head(space(_embedded(test)[size])).argmax(1).numpy() == class_numbers(judges, classes)))
 
     return list(map(accuracy, WITHOUT))

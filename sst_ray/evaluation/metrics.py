@@ -52,7 +52,7 @@ def classification_metrics(
         "accuracy_interval": wilson_interval(accuracy * count, count),
         "balanced_accuracy": float(recalls.mean()),
         "commonest_class_accuracy": float(totals.max() / totals.sum()),
-        "uneven": bool(totals.max() > _UNEVEN * totals[totals > 0].min()),
+        "uneven": any(each.max() > _UNEVEN * each[each > 0].min() for each in (totals, np.bincount(truth))),
         "calibration_error": float(np.abs(np.bincount(bins, (right - scores) * weights)).sum() / weights.sum()),
         "images": len(right),
     }

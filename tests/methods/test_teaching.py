@@ -6,14 +6,16 @@ import torch
 import torch.nn.functional as F
 from scipy import stats
 
-from sst_ray.evaluation import metrics
-from sst_ray.evaluation.class_scores import ClassScores
-from sst_ray.evaluation.validation import Labels, folds
-from sst_ray.methods.label_propagation import LabelPropagation
-from sst_ray.methods.linear import Head, Space
-from sst_ray.methods.probe import accuracy_kept, fit_probes
-from sst_ray.methods.relatedness import relatedness
-from sst_ray.methods.review import worth_labelling
+from sst_ray.tasks import metrics
+from sst_ray.tasks.scored import Scored
+from sst_ray.teaching.class_mix import estimate_mix
+from sst_ray.teaching.linear import Head, Space, folds
+from sst_ray.teaching.outliers import unsure_of
+from sst_ray.teaching.probe import accuracy_kept, fit_probes
+from sst_ray.teaching.relatedness import relatedness
+from sst_ray.teaching.review import worth_labelling
+from sst_ray.teaching.spread import Spreader
+from sst_ray.teaching.validation import Labels
 
 
 def clusters(classes, width=48, noise=1.6):
@@ -67,6 +69,33 @@ def test_cross_validation_keeps_the_better_of_the_plain_and_the_refined_head(mon
     monkeypatch.setattr(LabelPropagation, spoilt, with_a_noisy_head)
     spread, held_out = LabelPropagation(points, unlabelled).checked(Labels(truth, 6))
     assert min(accuracy(spread.head, *test), Labels(truth, 6).scored(held_out).value) > max(spoilt_accuracies) + 0.05
+
+
+@pytest.mark.parametrize("stream", [[200, 20], [300, 15, 15, 15], [150, 150, 150, 0]], ids=str)
+def test_an_uneven_stream_is_recognised_and_does_no_harm(stream):
+    draw, classes = clusters(len(stream), noise=1.8), len(stream)
+    (points, truth), (unlabelled, hidden) = draw([10] * classes), draw(stream)
+    labels = Labels(truth, classes)
+    spread, _ = Spreader(points, unlabelled).checked(labels)
+    assert spread.mix.tolist() == pytest.approx([each / sum(stream) for each in stream], abs=0.08)
+    baseline = fit_probes(points, labels, taps=0)[0].head
+    assert accuracy(spread.head, unlabelled, hidden) >= accuracy(baseline, unlabelled, hidden) - 0.01
+
+
+def test_shares_that_few_labels_explain_are_taken_as_even():
+    counts, labels = torch.tensor([130.0, 80, 110, 80]), torch.full([4], 4.0)
+    assert estimate_mix(counts, 0.2, labels).tolist() == [0.25] * 4
+    assert estimate_mix(10 * counts, 0.01, 10 * labels).tolist() == pytest.approx((counts / 400).tolist(), abs=0.005)
+
+
+def test_a_head_is_made_unsure_of_outliers_and_keeps_its_other_answers():
+    draw = clusters(4, width=200, noise=1)
+    points, truth = draw([10] * 4)
+    head = fit_probes(points, Labels(truth, 4), taps=0)[0].head.scaled(2)
+    seen, unseen = (2 * points[0] + 4 * torch.randn(200) + 0.2 * torch.randn(64, 200)).split(32)
+    changed = unsure_of(head, seen, points)
+    assert head(unseen).softmax(1).amax(1).min() > 0.95 and changed(unseen).softmax(1).amax(1).max() < 0.5
+    assert accuracy(changed, *draw([100] * 4)) > 0.99
 
 
 def test_one_label_a_class_gives_a_working_head():
