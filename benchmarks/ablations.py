@@ -60,7 +60,7 @@ def accuracies(test: str, labeled: str, run: Path) -> list[float]:
         if left_out != "the filter" and (judge := relatedness(space(like), points)):
             points = points[judge(points)[:, 0] > 0]
         with mock.patch.multiple(spread, **WITHOUT[left_out]) if WITHOUT[left_out] else contextlib.nullcontext():
-            head = spread.Spreader(space(given), points).checked(labels)[0].head
+            head = spread.LabelPropagation(space(given), points).checked(labels)[0].head
         return float(np.mean(head(space(_embedded(test)[size])).argmax(1).numpy() == class_numbers(judges, classes)))
 
     return list(map(accuracy, WITHOUT))

@@ -13,19 +13,19 @@ import numpy as np
 import torch
 
 from benchmarks.speed.markdown import markdown
-from sst_ray.data import shots
-from sst_ray.data.load import load, typical_side
+from sst_ray.data.images.load import load, typical_side
 from sst_ray.data.rows import counts, split
-from sst_ray.data.source import list_source
+from sst_ray.data.sources.source import list_source
+from sst_ray.data.streaming import shots
+from sst_ray.evaluation.metrics import after_choosing
+from sst_ray.evaluation.validation import Labels
+from sst_ray.methods import label_propagation as spread
+from sst_ray.methods.linear import Space
+from sst_ray.methods.probe import fit_probes, tap_choices
+from sst_ray.methods.relatedness import relatedness
 from sst_ray.models.engine import Engine
 from sst_ray.models.origins import Origin
-from sst_ray.tasks.metrics import after_choosing
 from sst_ray.tasks.targets import class_numbers
-from sst_ray.teaching import spread
-from sst_ray.teaching.linear import Space
-from sst_ray.teaching.probe import fit_probes, tap_choices
-from sst_ray.teaching.relatedness import relatedness
-from sst_ray.teaching.validation import Labels
 
 TAPS = [3, 5, 7, 9, 10, 11]
 CLASSES, LABELS = (2, 4, 6), (3, 5, 10, 20)
@@ -67,7 +67,7 @@ def one_draw(embeddings, truth, sizes, each, random):
     points = space(stream)
     if judge := relatedness(space(given), points):
         points = points[judge(points)[:, 0] > 0]
-    spreader = spread.Spreader(space(given), points)
+    spreader = spread.LabelPropagation(space(given), points)
     with mock.patch.object(spread, "estimate_mix", return_value=torch.full([len(sizes)], 1 / len(sizes))):
         evened = spreader.fit(labels.targets).head
     fitted, held_out = spreader.checked(labels)

@@ -6,16 +6,16 @@ import torch
 import torch.nn.functional as F
 from scipy import stats
 
-from sst_ray.tasks import metrics
-from sst_ray.tasks.scored import Scored
-from sst_ray.teaching.class_mix import estimate_mix
-from sst_ray.teaching.linear import Head, Space, folds
-from sst_ray.teaching.outliers import unsure_of
-from sst_ray.teaching.probe import accuracy_kept, fit_probes
-from sst_ray.teaching.relatedness import relatedness
-from sst_ray.teaching.review import worth_labelling
-from sst_ray.teaching.spread import Spreader
-from sst_ray.teaching.validation import Labels
+from sst_ray.evaluation import metrics
+from sst_ray.evaluation.class_scores import ClassScores
+from sst_ray.evaluation.validation import Labels, folds
+from sst_ray.methods.class_mix import estimate_mix
+from sst_ray.methods.label_propagation import LabelPropagation
+from sst_ray.methods.linear import Head, Space
+from sst_ray.methods.outliers import unsure_of
+from sst_ray.methods.probe import accuracy_kept, fit_probes
+from sst_ray.methods.relatedness import relatedness
+from sst_ray.methods.review import worth_labelling
 
 
 def clusters(classes, width=48, noise=1.6):
@@ -76,7 +76,7 @@ def test_an_uneven_stream_is_recognised_and_does_no_harm(stream):
     draw, classes = clusters(len(stream), noise=1.8), len(stream)
     (points, truth), (unlabelled, hidden) = draw([10] * classes), draw(stream)
     labels = Labels(truth, classes)
-    spread, _ = Spreader(points, unlabelled).checked(labels)
+    spread, _ = LabelPropagation(points, unlabelled).checked(labels)
     assert spread.mix.tolist() == pytest.approx([each / sum(stream) for each in stream], abs=0.08)
     baseline = fit_probes(points, labels, taps=0)[0].head
     assert accuracy(spread.head, unlabelled, hidden) >= accuracy(baseline, unlabelled, hidden) - 0.01

@@ -13,13 +13,13 @@ from toys import class_folders, class_tars, toy_job
 
 import sst_ray
 from sst_ray.cli import main
-from sst_ray.data.near_copies import groups_of
-from sst_ray.tasks import metrics
+from sst_ray.data.images.near_copies import groups_of
+from sst_ray.evaluation import metrics
+from sst_ray.evaluation.class_scores import ClassScores
+from sst_ray.evaluation.validation import Labels
+from sst_ray.methods.probe import fit_probes
 from sst_ray.tasks.normals import Normals
-from sst_ray.tasks.pixelwise import Tallied
-from sst_ray.tasks.scored import Scored
-from sst_ray.teaching.probe import fit_probes
-from sst_ray.teaching.validation import Labels
+from sst_ray.tasks.pixelwise import PixelStatistics
 
 
 def frames(random, count):
@@ -94,7 +94,7 @@ def test_the_interval_covers_the_true_accuracy():
 def test_the_best_of_many_equal_models_is_still_covered():
     random, truth = np.random.default_rng(0), np.arange(60) % 2
     best = [max(random.random((20, 60)) < 0.7, key=np.sum) for _ in range(100)]
-    found = [Scored(np.eye(2)[np.where(right, truth, 1 - truth)], truth).estimate(1) for right in best]
+    found = [ClassScores(np.eye(2)[np.where(right, truth, 1 - truth)], truth).estimate(1) for right in best]
     plain, allowed = (
         np.mean([metrics.after_choosing(each, "accuracy", models)["accuracy_interval"][0] < 0.7 for each in found])
         for models in (1, 20)
@@ -113,7 +113,7 @@ def test_models_are_compared_with_the_classes_mixed_as_in_the_stream():
     truth = np.repeat([0, 1], 10)
 
     def wrong_on(places):
-        return Scored(0.1 + 0.8 * np.eye(2)[np.where(np.isin(np.arange(20), places), 1 - truth, truth)], truth)
+        return ClassScores(0.1 + 0.8 * np.eye(2)[np.where(np.isin(np.arange(20), places), 1 - truth, truth)], truth)
 
     on_common, on_rare, mix = wrong_on([0, 1]), wrong_on([10, 11, 12]), np.array([0.9, 0.1])
     assert on_common.beats(on_rare) and on_rare.mixed(mix).beats(on_common.mixed(mix))
@@ -126,7 +126,7 @@ def test_models_are_compared_with_the_classes_mixed_as_in_the_stream():
 def test_a_few_images_give_no_figure_for_a_pixel_task():
     tallies = np.zeros((12, Normals.tally_length))
     tallies[:, 0], tallies[:, 2] = np.arange(12) + 20, 1
-    tallied = Tallied(Normals([]), tallies)
+    tallied = PixelStatistics(Normals([]), tallies)
     low, high = tallied.estimate()["mean_angle_interval"]
     assert (low, high) == pytest.approx((23.2, 27.8), abs=0.15)  # Student's
     assert tallied.grouped(np.arange(12) // 2).estimate() == {"mean_angle": None, "images": 6}
