@@ -15,16 +15,15 @@ _OUTLIER_WEIGHT = 0.1  # of all outliers against all usual images
 
 
 def noise_images(count: int, side: int) -> np.ndarray:
-    """Grey and coloured, faint and bold, fine and coarse."""
+    """Grey and coloured, drawn at several sizes and resized as a photo is, so that some are faint and some coarse."""
     random, images = np.random.default_rng(0), []
-    for number in range(count):
-        cells = max(8, round(side * (1, 1, 0.5, 0.25)[number // 2 % 4]))
+    for number, scale in enumerate(np.geomspace(0.25, 6, count)):
+        cells = max(8, round(side * scale))
         shape = cells, cells, (3, 1)[number % 2]
-        values = random.uniform(-1.7, 1.7, shape) if number // 8 % 2 else random.normal(size=shape)
-        mean, spread = (128, 74) if number < count / 2 else (random.uniform(70, 190), random.uniform(20, 70))
-        pixels = np.broadcast_to(mean + spread * values, (cells, cells, 3)).clip(0, 255).astype(np.uint8)
-        images.append(Image.fromarray(pixels).resize((side, side), Image.Resampling.BILINEAR))
-    return np.stack([np.asarray(image) for image in images])
+        values = random.normal(random.uniform(80, 176), 50, shape) if number % 3 == 2 else random.uniform(0, 256, shape)
+        pixels = np.broadcast_to(values.clip(0, 255).astype(np.uint8), (cells, cells, 3))
+        images.append(np.asarray(Image.fromarray(pixels).resize((side, side), Image.Resampling.BICUBIC)))
+    return np.stack(images)
 
 
 def unsure_of(head: Head, outliers: torch.Tensor, usual: torch.Tensor) -> Head:

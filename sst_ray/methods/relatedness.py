@@ -4,8 +4,6 @@ import torch
 
 from sst_ray.methods.linear import Head
 
-LEAST_LABELS = 8
-
 
 def relatedness(labelled: torch.Tensor, stream: torch.Tensor) -> Head | None:
     """A head whose one output is positive for related images, or None if the stream looks like the labelled set.
@@ -13,8 +11,6 @@ def relatedness(labelled: torch.Tensor, stream: torch.Tensor) -> Head | None:
     It finds the direction that best tells the two apart, and draws the line where the labelled images end.
     """
     count = len(labelled)
-    if count < LEAST_LABELS:
-        return None
     covariance = torch.cat([stream, labelled]).T.cov().reshape(stream.shape[1], -1)
     precision = torch.linalg.inv(covariance + (10 * covariance.diagonal().mean() + 1e-9) * torch.eye(len(covariance)))
     centre, gap = stream.mean(0), labelled.mean(0) - stream.mean(0)

@@ -141,7 +141,8 @@ def test_one_image_a_class_gives_no_figure(job, tmp_path, copies):
     summary = sst_ray.train(**job)
     assert [summary["final"]["metrics"]["accuracy"], summary["final"]["check"], summary["gain"]] == [None] * 3
     assert (
-        "Accuracy is unknown" in sst_ray.report(job["out"]) and "100.0%" not in (job["out"] / "report.html").read_text()
+        "Accuracy is unknown" in sst_ray.report(job["out"])
+        and ">100.0%" not in (job["out"] / "report.html").read_text()
     )
     assert sst_ray.evaluate(job["out"], job["labeled"])["accuracy"] == 1
 

@@ -17,7 +17,6 @@ from sst_ray.engine.predict import Predict
 from sst_ray.engine.predictor import Outputs
 from sst_ray.evaluation.class_scores import ClassScores
 from sst_ray.evaluation.metrics import tempered
-from sst_ray.methods.relatedness import LEAST_LABELS
 from sst_ray.models.origins import Origin
 from sst_ray.recipes.board import Candidate, Candidates
 from sst_ray.recipes.classify import advice
@@ -106,7 +105,7 @@ class _Auto:
             candidate = self.board.enter(self.teacher.trunk.candidate(name, self.stream.key))
             self.board.mix = self.stream.mix
             # With no label to spare, a stream that has passed the filter is the better bet.
-            untested = not candidate.check and len(run.inputs.labeled) >= LEAST_LABELS
+            untested = not candidate.check
             self.head = candidate if untested or self.board.prefers(candidate, self.probe) else self.probe
             self.best = candidate if untested or self.board.prefers(candidate, self.best) else self.best
             self.publish()
