@@ -5,6 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from scipy import stats
+from toy_embeddings import accuracy, clusters
 
 from sst_ray.evaluation import metrics
 from sst_ray.evaluation.class_scores import ClassScores
@@ -16,22 +17,6 @@ from sst_ray.methods.outliers import unsure_of
 from sst_ray.methods.probe import accuracy_kept, fit_probes
 from sst_ray.methods.relatedness import relatedness
 from sst_ray.methods.review import worth_labelling
-
-
-def clusters(classes, width=48, noise=1.6):
-    """A function that draws so many points of each class."""
-    torch.manual_seed(0)
-    centres = torch.randn(classes, width)
-
-    def draw(counts):
-        labels = torch.arange(classes).repeat_interleave(torch.tensor(counts))
-        return centres[labels] + noise * torch.randn(len(labels), width), labels
-
-    return draw
-
-
-def accuracy(head, points, labels):
-    return (head(points).argmax(1) == labels).float().mean().item()
 
 
 @pytest.mark.parametrize(

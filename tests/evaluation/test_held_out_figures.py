@@ -8,7 +8,7 @@ import pytest
 import torch
 from PIL import Image, ImageDraw
 from scipy import ndimage
-from test_teaching import accuracy, clusters
+from toy_embeddings import accuracy, clusters
 from toys import class_folders, class_tars, toy_job
 
 import sst_ray
