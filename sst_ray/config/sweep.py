@@ -70,9 +70,9 @@ class SweepSettings(Budgeted):
             raise ValueError(f"`{fixed[0]}` belongs to the whole sweep, and cannot be in `space`")
         if self.seeds and "seed" in self.space:
             raise ValueError("`seeds` has no effect, as `space` has `seed`; give one of them")
-        if self.seeds and self.seed not in (0, *self.seeds) and not self._draws:
+        if self.seeds and self.seed not in (0, *self.seeds) and not self.draws:
             raise ValueError("`seed` has no effect, as the trials use `seeds`; change those instead")
-        if self.samples != type(self).model_fields["samples"].default and not self._draws:
+        if self.samples != type(self).model_fields["samples"].default and not self.draws:
             raise ValueError("`samples` has no effect on a grid with no range; set `search: random` or leave it out")
         if self.trial_count > MOST_TRIALS:
             raise ValueError(
@@ -81,7 +81,8 @@ class SweepSettings(Budgeted):
         return self
 
     @property
-    def _draws(self) -> bool:
+    def draws(self) -> bool:
+        """Whether points are drawn, which is so for all but a grid of lists."""
         return self.search != "grid" or any(dimension.ends for dimension in self.space.values())
 
     @property
@@ -101,7 +102,7 @@ class SweepSettings(Budgeted):
     def trial_count(self) -> int:
         """A grid tries every combination of the lists, each with `samples` draws from the ranges if there are any."""
         lists = [len(dimension.choices) for dimension in self.space.values() if not dimension.ends]
-        draws = self.samples if self._draws else 1
+        draws = self.samples if self.draws else 1
         return len(self.all_seeds) * draws * (math.prod(lists) if self.search == "grid" else 1)
 
     def extremes(self) -> Iterator[Point]:

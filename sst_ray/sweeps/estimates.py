@@ -8,13 +8,16 @@ from sst_ray.recipes.estimates import Line, lines_of, priced, within
 from sst_ray.recipes.gauge import Gauge
 from sst_ray.reporting.words import duration, parameters
 from sst_ray.runtime.base import RAY_START_SECONDS, TRAINER_START_SECONDS
-from sst_ray.sweeps.search import Search
+from sst_ray.runtime.environment import configure_ray
 
 
 def estimate_sweep(sweep: SweepSettings) -> dict[str, Any]:
+    configure_ray(sweep.address)
+    from sst_ray.sweeps.search import known_points
+
     lines: dict[str, Line] = {}
     alone, measured = 0.0, dict[str, Any]()
-    for _, point in Search(sweep).points():
+    for point in known_points(sweep):
         settings = sweep.settings_at(point).but(inline=(sweep.workers or 1) == 1, address=sweep.address)
         gauge = Gauge(settings, measured)
         for line in lines_of(gauge):

@@ -1,35 +1,70 @@
-"""One trial: an ordinary run, whose stages are in its sweep's folder."""
+"""One trial: an ordinary run that keeps its stages in the sweep's folder, and reports to Tune."""
 
 import contextlib
-import statistics
+import math
+import sys
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from ray import tune
 
 from sst_ray import devices, storage
 from sst_ray.config.run import RunSettings
-from sst_ray.engine.stage import Stage
 from sst_ray.errors import InputError, RunError
 from sst_ray.locks import lock_at
+from sst_ray.recipes.context import RunContext, TrialStopped
 from sst_ray.recipes.session import carry_out
-from sst_ray.run.context import RunContext, TrialStopped
 from sst_ray.runtime.cluster import call_on
+from sst_ray.stages.stage import Stage
+from sst_ray.sweeps.plan import LAST_STAGES_SECONDS, TrialResources
+from sst_ray.sweeps.results import FINISHED, RESULT, figures
 
-RESULT = "trial.json"
-LAST_STAGES_SECONDS = 15  # after `ends`, for scoring what was trained
-_LEAST_RIVALS = 2
-_LEAST_PROGRESS = 0.2
+_POLL_SECONDS = 0.3
 
 
 @dataclass(kw_only=True)
 class TrialContext(RunContext):
-    name: str
-    race: str | None  # the folder in which comparable trials leave their scores, if poor ones are to stop
-    sign: int
+    settings: RunSettings
     driver_node: str
+    resources: TrialResources
+    _milestones: list[dict[str, Any]] = field(default_factory=list)
+    _stopped_by_tune: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.settings.out.rpartition("/")[2]
+
+    def run(self) -> None:
+        """A finished trial only reports again, so that a resumed sweep's searcher and scheduler know of it."""
+        with self._locked(self.name):  # a search may draw a point twice
+            result = storage.read_json(f"{self.settings.out}/{RESULT}") or {}
+            if reused := result.get("status") in FINISHED:
+                for milestone in result.get("milestones", []):
+                    tune.report(milestone | {"reused": True})
+            else:
+                result = self._train()
+                storage.write_json(f"{self.settings.out}/{RESULT}", result)
+        if result["status"] == "failed":
+            raise RunError(result["error"])
+        if self._stopped_by_tune:
+            sys.exit(0)  # as `tune.report` was about to
+        reached = [milestone["progress"] for milestone in result.get("milestones", [])]
+        progress = 1.0 if result["status"] == "done" else max(reached, default=0.0)
+        tune.report(self._metrics() | {"progress": progress, "reused": reused})
+
+    def milestone(self, progress: float, value: float, error: float) -> None:
+        if progress < 1:
+            self._milestones.append(
+                self._metrics() | {"progress": round(progress, 3), "check": value, "check_error": error}
+            )
+            try:
+                tune.report(self._milestones[-1] | {"reused": False})
+            except SystemExit:
+                self._stopped_by_tune = True
+                raise TrialStopped(f"it was behind the others {progress:.0%} of the way through") from None
 
     def on_driver_node(self, work: Callable[[], None]) -> None:
         call_on(self.driver_node, work)
@@ -42,58 +77,48 @@ class TrialContext(RunContext):
             if lock.take():
                 claims.callback(lock.release)
                 if not stage.record():
-                    storage.write_json(f"{stage.folder}/trial.json", self.name)
+                    storage.write_json(f"{stage.folder}/{RESULT}", self.name)
                 break
-            time.sleep(0.3)
+            time.sleep(_POLL_SECONDS)
         return time.time() - start
 
     def agreed(self, about: Any, measure: Callable[[], float]) -> float:
         name = storage.digest(about)
-        url, lock = f"{self.home}/rates/{name}.json", lock_at(f"{self.home}/locks/{name}")
-        while not lock.take():
-            time.sleep(0.3)
-        try:
+        url = f"{self.home}/rates/{name}.json"
+        with self._locked(name):
             if not storage.exists(url):
                 storage.write_json(url, measure())
             return float(storage.read_json(url))
+
+    def _train(self) -> dict[str, Any]:
+        torch.set_num_threads(self.resources.threads)
+        status, reason = "done", None
+        try:
+            if "GPU" in self.resources.each:
+                devices.use_assigned_gpu(self.settings.backend)
+            carry_out(self.settings, time.time(), self)
+        except TrialStopped as stop:
+            status, reason = "stopped", f"Stopped, as {stop}."
+        except Exception as error:
+            known = isinstance(error, InputError | RunError)
+            status, reason = "failed", str(error if known else RunError(f"{type(error).__name__}: {error}"))
+        return {"status": status, "error": reason, "milestones": self._milestones}
+
+    def _metrics(self) -> dict[str, Any]:
+        run, price = figures(storage.read_json(f"{self.settings.out}/summary.json") or {}), self.settings.price
+        return {key: value for key, value in run["metrics"].items() if isinstance(value, float)} | {
+            "trial": self.name,
+            "check": math.nan if run["check"] is None else run["check"],
+            "seconds": run["seconds"],
+            "cost_usd": price and round(price * run["seconds"] / 3600, 6),
+        }
+
+    @contextlib.contextmanager
+    def _locked(self, name: str) -> Iterator[None]:
+        lock = lock_at(f"{self.home}/locks/{name}")
+        while not lock.take():
+            time.sleep(_POLL_SECONDS)
+        try:
+            yield
         finally:
             lock.release()
-
-    def milestone(self, progress: float, value: float, error: float) -> None:
-        """A trial stops if it is a standard error behind the median of those that came to the very same point."""
-        if self.race is None or not _LEAST_PROGRESS <= progress < 1:
-            return
-        folder = f"{self.race}/{progress:.3f}"
-        names = storage.names_in(folder)
-        if self.name in names:  # it passed this point before the sweep was resumed
-            return
-        others = [storage.read_json(f"{folder}/{name}") for name in names if not name.startswith(".")]
-        storage.write_json(f"{folder}/{self.name}", value)
-        if len(others) >= _LEAST_RIVALS and self.sign * (statistics.median(others) - value) > error:
-            raise TrialStopped(f"it was behind the others {progress:.0%} of the way through")
-
-
-def run_trial(settings: RunSettings, rivals: TrialContext, threads: int, gpus: bool) -> None:
-    """Writes how it ended to its folder. A failure is a result too."""
-    torch.set_num_threads(threads)
-    status, reason = "done", None
-    try:
-        if gpus and settings.inline:
-            devices.use_assigned_gpu(settings.backend)
-        carry_out(settings, time.time(), rivals)
-    except TrialStopped as ending:
-        status, reason = "stopped", f"Stopped, as {ending}."
-    except Exception as error:
-        known = isinstance(error, InputError | RunError)
-        status, reason = "failed", str(error) if known else f"{type(error).__name__}: {error}"
-    stages = {
-        stage["key"]: stage for stage in (storage.read_json(f"{settings.out}/summary.json") or {}).get("stages", [])
-    }
-    borrowed = [
-        s["seconds"]
-        for key, s in stages.items()
-        if storage.read_json(f"{rivals.home}/stages/{key}/trial.json") != rivals.name
-    ]
-    storage.write_json(
-        f"{settings.out}/{RESULT}", {"status": status, "error": reason, "borrowed_seconds": sum(borrowed)}
-    )

@@ -2,31 +2,37 @@
 
 import csv
 import json
+import os
 import re
 import shutil
 import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import fsspec
 import pytest
 import torch
-from toys import continual_job, settings_file, toy_job, weights
+from ray.tune import ExperimentAnalysis, ResultGrid
+from ray.tune.experiment import Trial
+from toys import class_folders, continual_job, settings_file, toy_job, weights
 
 import sst_ray
 from benchmarks.scale.store import wait_for
 from sst_ray import locks
 from sst_ray.cli import main
+from sst_ray.config.resolve import read_settings
 from sst_ray.config.sweep import sweep_settings
 from sst_ray.recipes.session import sole_use
 from sst_ray.reporting.meter import Meter
-from sst_ray.run.context import TrialStopped
-from sst_ray.sweeps.search import Search
-from sst_ray.sweeps.trial import TrialContext
+from sst_ray.sweeps.scheduler import MedianByMilestone
+from sst_ray.sweeps.search import Draws, known_points, param_space, point_of
 
 JOBS = Path(__file__).parents[2] / "jobs"
+WEAK = {"supervised.lr": 1e-9, "pretrain.lr": 1e-9}
+SECRET = "a-secret-for-no-store"
 
 
 def sweep_file(root, space, command="train", job=None, **more):
@@ -34,33 +40,44 @@ def sweep_file(root, space, command="train", job=None, **more):
     return settings_file(root / "sweep.yaml", {"command": command, "settings": job, "space": space, **more})
 
 
+def sweep_command(file, *flags):
+    return [sys.executable, "-m", "sst_ray", "sweep", file, *flags]
+
+
+def two_rounds(root):
+    job = toy_job(root, rounds=[{"images": 30}, {"images": 30}], val=class_folders(root / "val", (8, 8, 8), 6))
+    return job | {"pretrain": {"steps": 8, "batch": 16, "lr": 0.01}}
+
+
+def results_of(run):
+    """As docs/sweeps.md opens them."""
+    return {result.config["case"]: result for result in ResultGrid(ExperimentAnalysis(str(run / "tune")))}
+
+
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory):
-    """Killed once, then resumed. Every trial has the same baseline and first labels."""
+    """Killed once, then resumed. Two good trials end before the first weak one starts."""
     root = tmp_path_factory.mktemp("swept")
     cases = {
         "<script>": {},
-        "=1+1": {"pretrain.steps": 12},
         "explodes": {"pretrain": {"lr": 1e30, "optimizer": "sgd"}},
-        "last": {"pretrain.steps": 6},
+        "=1+1": {"pretrain.steps": 6},
+        "twin": {},
+        "weak": WEAK,
+        "weak, with one round": WEAK | {"rounds": [{"images": 30}]},
     }
-    command = [
-        sys.executable,
-        "-m",
-        "sst_ray",
-        "sweep",
-        sweep_file(root, {"case": {"cases": cases}}),
-        "--price",
-        "3600",
-    ]
-    with subprocess.Popen(command) as first:
-        wait_for(lambda: first.poll() is not None or list(root.glob("run/trials/*/trial.json")), 240)
+    file = sweep_file(root, {"case": {"cases": cases}}, job=two_rounds(root), parallel=2)
+    command, environment = sweep_command(file, "--price", "3600"), os.environ | {"AWS_SECRET_ACCESS_KEY": SECRET}
+    with subprocess.Popen(command, env=environment) as first:
+        ended = partial(root.glob, "run/trials/*/trial.json")
+        wait_for(lambda: first.poll() is not None or any('"done"' in path.read_text() for path in ended()), 600)
         first.send_signal(signal.SIGTERM)
     assert first.returncode == 130
-    finished = {path: path.stat().st_mtime_ns for path in root.glob("run/stages/*/record.json")}
-    result = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    done = [path.with_name("summary.json") for path in ended() if '"done"' in path.read_text()]
+    finished = {path: path.stat().st_mtime_ns for path in [*done, *root.glob("run/stages/*/record.json")]}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
     assert result.returncode == 0, result.stderr
-    assert finished and all(path.stat().st_mtime_ns == written for path, written in finished.items())
+    assert done and all(path.stat().st_mtime_ns == written for path, written in finished.items())
     return root / "run", json.loads((root / "run/summary.json").read_text()), result.stdout
 
 
@@ -68,17 +85,67 @@ def swept(tmp_path_factory):
 def test_trials_share_stages_and_a_failure_is_recorded(swept):
     run, summary, printed = swept
     trials = {trial["params"]["case"]: trial for trial in summary["trials"]}
-    assert [trial["status"] for trial in trials.values()] == ["done", "done", "failed", "done"]
+    assert [trial["status"] for trial in trials.values()] == ["done", "failed", "done", "done", "stopped", "done"]
     assert "no longer a number" in trials["explodes"]["error"]
     names = [stage["name"].partition("/")[2] for stage in summary["stages"]]
-    assert names.count("baseline/fit") == names.count("round-1/label") == 1 and names.count("round-1/pretrain") == 3
-    assert trials["last"]["alone_seconds"] > trials["last"]["seconds"] > 0
-    assert trials["last"]["alone_cost_usd"] > trials["last"]["cost_usd"]
+    assert names.count("baseline/fit") == 2 and names.count("round-2/pretrain") == 2
+    assert trials["twin"]["alone_seconds"] > trials["twin"]["seconds"] > 0
+    assert trials["twin"]["alone_cost_usd"] > trials["twin"]["cost_usd"]
     assert summary["cost_usd"] == pytest.approx(summary["seconds"], abs=0.1)
     assert summary["cost_usd"] > sum(trial["cost_usd"] for trial in trials.values())
     assert printed.splitlines()[-1] == f"Model: {run}/model"
     with open(run / "trials.csv", newline="") as file:
-        assert [row["case"] for row in csv.DictReader(file)][:2] == ["<script>", "'=1+1"]
+        assert [row["case"] for row in csv.DictReader(file)][:3] == ["<script>", "explodes", "'=1+1"]
+
+
+@pytest.mark.xdist_group("ray")
+def test_tunes_result_grid_holds_every_trials_parameters_and_metrics(swept):
+    run, summary, _ = swept
+    results = results_of(run)
+    assert [result.config for result in results.values()] == [{"seed": 0, **t["params"]} for t in summary["trials"]]
+    assert "no longer a number" in str(results["explodes"].error)
+    for trial in (trial for trial in summary["trials"] if trial["status"] == "done"):
+        result = results[trial["params"]["case"]]
+        expected = {key: trial[key] for key in ("check", "seconds", "cost_usd")}
+        expected |= {"trial": trial["name"], "accuracy": trial["metrics"]["accuracy"], "progress": 1}
+        assert {key: result.metrics[key] for key in expected} == expected
+    assert list(results["<script>"].metrics_dataframe["progress"]) == [0.5, 1]
+    assert results["<script>"].metrics["reused"] and not results["twin"].metrics["reused"]
+    assert not [path for path in run.glob("tune/**/*.*") if path.is_file() and SECRET.encode() in path.read_bytes()]
+
+
+def assert_stopped_halfway(run, case):
+    trials = json.loads((run / "summary.json").read_text())["trials"]
+    trial, reported = next(t for t in trials if t["params"]["case"] == case), results_of(run)[case].metrics
+    assert (trial["status"], reported["progress"], reported["done"]) == ("stopped", 0.5, True)
+    assert (trial["check"], trial["metrics"]["accuracy"]) == (reported["check"], reported["accuracy"])
+    assert "behind the others 50%" in trial["error"]  # which it writes last, after it has released all that it held
+    own = json.loads((run / "trials" / trial["name"] / "summary.json").read_text())
+    assert own["status"] == "stopped" and {s["name"].partition("/")[0] for s in own["stages"]} == {
+        "baseline",
+        "round-1",
+    }
+
+
+@pytest.mark.xdist_group("ray")
+def test_the_scheduler_stops_a_weak_trial_which_keeps_its_metrics(swept):
+    assert_stopped_halfway(swept[0], "weak")
+
+
+@pytest.mark.long
+@pytest.mark.xdist_group("ray")
+def test_a_stopped_trial_with_two_workers_makes_room_for_the_next(swept):
+    run = swept[0]
+    sweep = read_settings(run.parent / "sweep.yaml")
+    cases = sweep["space"]["case"]["cases"]
+    del cases["explodes"]
+    cases |= {name: WEAK | {"supervised.steps": steps} for steps, name in enumerate(["next", "last"], 2)}
+    kept = shutil.copytree(run, run.with_name("kept"))
+    file = settings_file(run.parent / "more.yaml", sweep)
+    subprocess.run(sweep_command(file, "--workers", "2", "--out", kept), check=True, timeout=1200)
+    assert_stopped_halfway(kept, "next")
+    assert_stopped_halfway(kept, "last")
+    assert not list(kept.glob("trials/*/ray/*"))  # a trainer's folder goes when its workers have ended
 
 
 @pytest.mark.xdist_group("ray")
@@ -113,8 +180,8 @@ def test_the_page_of_200_trials_is_small_and_sorts_in_a_browser(swept, tmp_path,
 def test_a_continual_trial_on_two_workers_equals_a_run_on_one(tmp_path):
     job = continual_job(tmp_path, schedule={"optimizer": "sgd", "lr": 0.002, "steps": 2, "batch": 7})
     sst_ray.continual(**{**job, "out": tmp_path / "one"})
-    command = [sys.executable, "-m", "sst_ray", "sweep", sweep_file(tmp_path, {"method": ["pfr"]}, "continual", job)]
-    subprocess.run([*command, "--workers", "2"], check=True, timeout=600)
+    file = sweep_file(tmp_path, {"method": ["pfr"]}, "continual", job, search="optuna", samples=1)
+    subprocess.run(sweep_command(file, "--workers", "2"), check=True, timeout=600)
     stages = json.loads((job["out"] / "summary.json").read_text())["stages"]
     fits = [stage for stage in stages if stage["name"].endswith("/fit")]
     assert [stage["device_seconds"] for stage in fits] == pytest.approx([2 * stage["seconds"] for stage in fits])
@@ -147,39 +214,54 @@ def test_a_bad_sweep_exits_2_before_any_trial(tmp_path, capsys, space, more, cau
 def test_grids_ranges_and_seeds(tmp_path):
     space = {"method": ["pfr", "fd"], "strength": {"log_range": ["1e-2", 100]}, "schedule.batch": {"range": [2, 4]}}
     settings = sweep_settings(sweep_file(tmp_path, space, "continual", seeds=[3, 4], samples=20), {})
-    points = [point for _, point in Search(settings).points()]
-    assert points == [point for _, point in Search(settings).points()]
+    points = known_points(settings)
+    assert points[0].params["strength"] == pytest.approx(1.567668)  # as release 0.1.0 drew it, whose sweeps must resume
     assert len(points) == 80 and sum(p.params["method"] == "fd" and p.seed == 4 for p in points) == 20
+    assert [point.params for point in points[::2]] == [point.params for point in points[1::2]]
     assert 20 < sum(point.params["strength"] < 1 for point in points) < 60
     assert {settings.settings_at(point).schedule.batch for point in points} == {2, 3, 4}
 
 
-def test_optuna_homes_in_and_a_resumed_search_repeats_its_draws(tmp_path):
-    space = {"strength": {"range": [0.0, 10.0]}}
+@pytest.mark.parametrize("sign", [1, -1])
+def test_optuna_homes_in_and_a_resumed_search_repeats_its_draws(tmp_path, sign):
+    space = {"strength": {"range": [0.0, 10.0]}, "a/b": {"cases": {"a": {}}}, "schedule": [{"steps": 1}, {"steps": 2}]}
     settings = sweep_settings(sweep_file(tmp_path, space, "continual", search="optuna", samples=40), {})
-    search, drawn = Search(settings, str(tmp_path / "draws.json")), []
-    for number, point in search.points():
-        drawn.append(point.params["strength"])
-        search.tell(number, -abs(drawn[-1] - 7))
-    assert sum(abs(strength - 7) for strength in drawn[20:]) / 20 < 2  # at random, 2.9
-    assert [point.params["strength"] for _, point in Search(settings, str(tmp_path / "draws.json")).points()] == drawn
+    url, points = str(tmp_path / "draws.json"), []
+    for stop in (2, 40):
+        search, earlier, points = Draws(settings, sign, url), points, []
+        search.set_search_properties(None, None, param_space(settings))
+        for trial in map(str, range(stop)):
+            points.append(point_of(settings, search.suggest(trial)))
+            search.on_trial_complete(trial, {"check": -sign * abs(points[-1].params["strength"] - 7)})
+        assert points[: len(earlier)] == earlier and known_points(settings, url) == points
+    drawn = [point.params["strength"] for point in points]
+    assert len(set(drawn)) == 40 and sum(abs(strength - 7) for strength in drawn[20:]) / 20 < 2  # at random, 2.9
+    assert {settings.settings_at(point).schedule.steps for point in points} == {1, 2}
 
 
-def test_a_trial_stops_only_if_clearly_behind_others_at_the_same_point(tmp_path):
-    def reach(name, progress, value, sign=1):
-        TrialContext(str(tmp_path), name=name, race=f"{tmp_path}/{sign}", sign=sign, driver_node="").milestone(
-            progress, value, 0.02
-        )
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(
+    ("others", "changes", "decision"),
+    [
+        ([0.8, 0.8], {}, "STOP"),
+        ([0.8], {}, "CONTINUE"),
+        ([0.8, 0.6, 0.6], {}, "CONTINUE"),
+        ([0.8, 0.8], {"check_error": 0.11}, "CONTINUE"),
+        ([0.8, 0.8], {"progress": 0.6}, "CONTINUE"),
+        ([0.8, 0.8], {"seed": 1}, "CONTINUE"),
+        ([0.8, 0.8], {"reused": True}, "CONTINUE"),
+    ],
+)
+def test_a_trial_stops_only_if_clearly_behind_others_of_its_seed_at_the_same_point(others, changes, decision, sign):
+    scheduler = MedianByMilestone(sign)
 
-    for sign in (1, -1):
-        reach("a", 0.5, 0.8, sign)
-        reach("b", 0.5, 0.8, sign)
-    reach("within its error", 0.5, 0.79)
-    reach("elsewhere", 0.25, 0.1)
-    reach("finished", 1, 0.1)
-    reach("less is better", 0.5, 0.1, -1)
-    with pytest.raises(TrialStopped):
-        reach("behind", 0.5, 0.7)
+    def report(score, seed=0, **changes):
+        result = {"progress": 0.5, "check": sign * score, "check_error": 0.02, "reused": False} | changes
+        return scheduler.on_trial_result(None, Trial("trial", config={"seed": seed}, stub=True), result)
+
+    for score in others:
+        report(score)
+    assert report(0.7, **changes) == decision
 
 
 def test_two_commands_cannot_share_a_folder(tmp_path):
