@@ -9,11 +9,11 @@ from typing import Any
 from sst_ray import storage
 from sst_ray.config.resolve import read_settings, yaml_bytes
 from sst_ray.config.sweep import Point
+from sst_ray.evaluation.metrics import after_choosing
+from sst_ray.evaluation.scales import SCALES
 from sst_ray.reporting.summary import Summary
 from sst_ray.reporting.tables import csv_bytes
 from sst_ray.reporting.words import duration, parameters, setting
-from sst_ray.tasks.metrics import after_choosing
-from sst_ray.tasks.scales import SCALES
 
 RESULT = "trial.json"  # in a trial's folder, how it ended; in a stage's, which trial computed it
 FINISHED = ("done", "stopped")

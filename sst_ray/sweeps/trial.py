@@ -13,12 +13,12 @@ from ray import tune
 
 from sst_ray import devices, storage
 from sst_ray.config.run import RunSettings
+from sst_ray.engine.stage import Stage
 from sst_ray.errors import InputError, RunError
 from sst_ray.locks import lock_at
-from sst_ray.recipes.context import RunContext, TrialStopped
 from sst_ray.recipes.session import carry_out
+from sst_ray.run.context import RunContext, TrialStopped
 from sst_ray.runtime.cluster import call_on
-from sst_ray.stages.stage import Stage
 from sst_ray.sweeps.plan import LAST_STAGES_SECONDS, TrialResources
 from sst_ray.sweeps.results import FINISHED, RESULT, figures
 
@@ -47,13 +47,13 @@ class TrialContext(RunContext):
             else:
                 result = self._train()
                 storage.write_json(f"{self.settings.out}/{RESULT}", result)
-        if result["status"] == "failed":
-            raise RunError(result["error"])
         if self._stopped_by_tune:
             sys.exit(0)  # as `tune.report` was about to
         reached = [milestone["progress"] for milestone in result.get("milestones", [])]
-        progress = 1.0 if result["status"] == "done" else max(reached, default=0.0)
-        tune.report(self._metrics() | {"progress": progress, "reused": reused})
+        last = self._metrics() | {"progress": 1.0 if result["status"] == "done" else max(reached, default=0.0)}
+        tune.report(last | {"reused": reused} | ({} if result["status"] in FINISHED else {"check": math.nan}))
+        if result["status"] == "failed":
+            raise RunError(result["error"])
 
     def milestone(self, progress: float, value: float, error: float) -> None:
         if progress < 1:
