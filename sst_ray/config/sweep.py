@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, StrictInt, model_validator
 
 from sst_ray.config.resolve import SETTINGS_OF, assign, merge, read_settings, validated
 from sst_ray.config.run import Budgeted, RunSettings, Seed, flattened
@@ -14,6 +14,7 @@ from sst_ray.errors import InputError
 
 MOST_TRIALS = 10_000
 _THE_SWEEPS = {"out", "address", "inline", "workers", "backend", "price", "node_prices", "max_cost"}
+Ends = tuple[StrictInt, StrictInt] | tuple[float, float]  # 1.0 stays a float, as 1 means whole numbers
 
 
 class Point(NamedTuple):
@@ -24,8 +25,8 @@ class Point(NamedTuple):
 class Dimension(Strict):
     values: Annotated[list[Any], Field(min_length=1)] | None = None
     cases: Annotated[dict[str, dict[str, Any]], Field(min_length=1)] | None = None  # each sets any number of keys
-    range: tuple[int, int] | tuple[float, float] | None = None
-    log_range: tuple[int, int] | tuple[float, float] | None = None
+    range: Ends | None = None
+    log_range: Ends | None = None
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -46,12 +47,7 @@ class Dimension(Strict):
 
 
 def _to_dimension(given: Any) -> Any:
-    if isinstance(given, dict):  # 1.0 must stay a float, where 1 means whole numbers; YAML reads 1e-3 as text
-        return {
-            k: [float(e) if isinstance(e, str) else e for e in v] if "range" in k and isinstance(v, list) else v
-            for k, v in given.items()
-        }
-    return {"values": given}
+    return given if isinstance(given, dict) else {"values": given}
 
 
 class SweepSettings(Budgeted):

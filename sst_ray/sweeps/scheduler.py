@@ -17,7 +17,8 @@ class MedianByMilestone(FIFOScheduler):
 
     def __init__(self, sign: int) -> None:
         super().__init__()
-        never_pause = {"min_time_slice": math.inf, "hard_stop": False}  # its PAUSE then means only "behind"
+        # With these, it answers PAUSE only for a trial that is behind the median.
+        never_pause: dict[str, Any] = {"min_time_slice": math.inf, "hard_stop": False}
         rule = partial(MedianStoppingRule, "progress", "check", "max", 0.2, min_samples_required=2, **never_pause)
         self._sign = sign
         self._rules: dict[tuple[int, float], MedianStoppingRule] = defaultdict(rule)

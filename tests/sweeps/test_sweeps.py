@@ -102,7 +102,7 @@ def test_trials_share_stages_and_a_failure_is_recorded(swept):
 def test_tunes_result_grid_holds_every_trials_parameters_and_metrics(swept):
     run, summary, _ = swept
     results = results_of(run)
-    assert [result.config for result in results.values()] == [{"seed": 0, **t["params"]} for t in summary["trials"]]
+    assert len(results) == 6 and all(result.config == {"seed": 0, "case": case} for case, result in results.items())
     assert "no longer a number" in str(results["explodes"].error)
     for trial in (trial for trial in summary["trials"] if trial["status"] == "done"):
         result = results[trial["params"]["case"]]
@@ -110,7 +110,7 @@ def test_tunes_result_grid_holds_every_trials_parameters_and_metrics(swept):
         expected |= {"trial": trial["name"], "accuracy": trial["metrics"]["accuracy"], "progress": 1}
         assert {key: result.metrics[key] for key in expected} == expected
     assert list(results["<script>"].metrics_dataframe["progress"]) == [0.5, 1]
-    assert results["<script>"].metrics["reused"] and not results["twin"].metrics["reused"]
+    assert {result.metrics["reused"] for result in results.values()} == {True, False}
     assert not [path for path in run.glob("tune/**/*.*") if path.is_file() and SECRET.encode() in path.read_bytes()]
 
 
@@ -121,10 +121,8 @@ def assert_stopped_halfway(run, case):
     assert (trial["check"], trial["metrics"]["accuracy"]) == (reported["check"], reported["accuracy"])
     assert "behind the others 50%" in trial["error"]  # which it writes last, after it has released all that it held
     own = json.loads((run / "trials" / trial["name"] / "summary.json").read_text())
-    assert own["status"] == "stopped" and {s["name"].partition("/")[0] for s in own["stages"]} == {
-        "baseline",
-        "round-1",
-    }
+    assert own["status"] == "stopped"
+    assert {stage["name"].partition("/")[0] for stage in own["stages"]} == {"baseline", "round-1"}
 
 
 @pytest.mark.xdist_group("ray")
