@@ -16,9 +16,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
 from sst_ray.data.fetching.fetch import fetch
+from sst_ray.data.images.copy_detection import CopyDetector
 from sst_ray.data.images.decode import decode, decode_quickly
 from sst_ray.data.images.load import Signed, load
-from sst_ray.data.images.lookalikes import Lookalikes
 from sst_ray.data.images.signature import LEAST_SIDE, signature
 from sst_ray.data.options import DEFAULTS
 from sst_ray.data.sources.source import list_source
@@ -179,7 +179,7 @@ def signatures(contents: Iterable[bytes], side: int = MODEL_SIDE) -> np.ndarray:
 
 
 def measure(tests: list[bytes], others: list[bytes]) -> list[str]:
-    known = Lookalikes(signatures(tests, LEAST_SIDE))
+    known = CopyDetector(signatures(tests, LEAST_SIDE))
     found = [known.among(signatures(copy(decode(each)) for each in tests[:MOST_COPIED])) for copy in COPIES.values()]
     pixels = {hash(decode(content).tobytes()) for content in tests}  # public sets have some true copies
     others = [content for content in others if hash(decode(content).tobytes()) not in pixels]
@@ -197,8 +197,8 @@ def time_each(work: Callable[[], object], count: int) -> str:
 def print_costs(data: str, random: Random) -> None:
     """CPU time for each image. The search is among the 50,000 of CIFAR-100's training set."""
     known = signatures(files(f"{data}/cifar100/train.parquet", 50_000, random))
-    index = Lookalikes(known)
-    print(f"\nA signature has {known[0].nbytes} bytes. Indexing: {time_each(partial(Lookalikes, known), len(known))}.")
+    index = CopyDetector(known)
+    print(f"\nA signature has {known[0].nbytes} bytes. Index: {time_each(partial(CopyDetector, known), len(known))}.")
     for name, side in (("cifar100", 32), ("eurosat", 64), ("photos", 224)):
         rows = list_source(f"{data}/{SAMPLES[name][0]}", None, DEFAULTS, "unlabeled").rows.slice(0, 2000)
         marks = load(rows, Signed(side)).signatures

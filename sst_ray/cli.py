@@ -58,13 +58,13 @@ def _lasting_objects() -> Iterator[None]:
 
 def _run(name: str, **options: Any) -> None:
     result = getattr(sst_ray, name)(**options)
-    from sst_ray.reporting import standings, words
+    from sst_ray.reporting import comparison, words
     from sst_ray.reporting.stream_use import unused_stream_lines
 
     if result["status"] == "estimate":
-        lines = standings.of_estimate(result)
+        lines = comparison.of_estimate(result)
     else:
-        table = standings.of_summary(result).lines() if name == "sweep" else []
+        table = comparison.of_summary(result).lines() if name == "sweep" else []
         lines = [*table, *unused_stream_lines(result), *words.verdict(result)]
     print("\n".join(lines))
 

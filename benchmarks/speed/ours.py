@@ -22,7 +22,7 @@ from sst_ray.data.options import DEFAULTS
 from sst_ray.data.rows import split
 from sst_ray.data.sources.masks.classes import find_classes
 from sst_ray.data.sources.masks.pairs import list_pairs
-from sst_ray.data.sources.masks.survey import take_census, usual_shape
+from sst_ray.data.sources.masks.validation import read_mask_values, usual_shape
 from sst_ray.data.sources.source import list_source
 from sst_ray.data.streaming.batches import BatchStream, LoadPieces
 from sst_ray.engine.fit import Fit
@@ -53,7 +53,7 @@ class Ours:
             architecture=ARCHITECTURE, classes=CLASSES, read_size=size, size=size, mean=MEAN, std=STD
         )
         if by_pixel:
-            encoding = find_classes(take_census(self.rows)).encoding
+            encoding = find_classes(read_mask_values(self.rows)).encoding
             facts = {"encoding": encoding, "label_shape": usual_shape(self.rows, encoding)}
             description = description.model_copy(
                 update={"task": "segment", "classes": list(map(str, encoding.values)), **facts}

@@ -15,11 +15,11 @@ from sst_ray.data.images.decode import measure
 from sst_ray.data.images.load import read_each
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.rows import counts, refuse_mostly_unreadable, skipped_rows
+from sst_ray.data.sources import tiff_pages
+from sst_ray.data.sources.lists.labels import CONFLICT
 from sst_ray.data.sources.masks.inspection import inspect
 from sst_ray.data.sources.names import some
 from sst_ray.data.sources.parts import part_of
-from sst_ray.data.sources.readers import pages
-from sst_ray.data.sources.readers.lists import CONFLICT
 from sst_ray.errors import InputError
 
 _PIECE_ROWS = 128
@@ -48,8 +48,8 @@ def check(source: str | os.PathLike[str], seconds: float | None = 20, **options:
         if entry.cause.startswith(CONFLICT)
     ]
     notes = listing.notes
-    if found := pages.notes(paged, sizes.total()):  # the listing has seen only a few of the files
-        notes = [note for note in notes if pages.DROPPED not in note] + found
+    if found := tiff_pages.notes(paged, sizes.total()):  # the listing has seen only a few of the files
+        notes = [note for note in notes if tiff_pages.DROPPED not in note] + found
     return {
         "source": source,
         "layout": listing.layout,
@@ -64,7 +64,7 @@ def check(source: str | os.PathLike[str], seconds: float | None = 20, **options:
         "duplicates": [group["key"] for group in groups],
         "conflicts": conflicts,
         "leaks": [group["key"] for group in groups if len(set(group["part"])) > 1],
-        "notes": listing.doubts + notes,
+        "notes": listing.problems + notes,
     }
 
 
@@ -135,7 +135,7 @@ def _examine(rows: pa.Table, seconds: float | None) -> _Findings:
 
 
 def _inspect(content: bytes, options: ReadOptions) -> tuple[tuple[int, int], int, tuple[int, int]]:
-    return measure(content, options), xxhash.xxh3_128_intdigest(content), pages.count(content, options)
+    return measure(content, options), xxhash.xxh3_128_intdigest(content), tiff_pages.count(content, options)
 
 
 def _summarize(sizes: Counter[tuple[int, int]]) -> dict[str, Any]:

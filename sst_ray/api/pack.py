@@ -35,8 +35,8 @@ def pack(
     source, out, display = storage.absolute(source), storage.absolute(out), Display()
     storage.refuse_inside(out, source)
     listing = list_source(source, None, read)
-    if listing.doubts:
-        raise InputError(listing.doubts[0])
+    if listing.problems:
+        raise InputError(listing.problems[0])
     typical_side(listing.rows)  # refuses a source that is mostly unreadable
     rows, shards = shuffled(listing.rows, 0), []
     divided = parts.sizes_of(rows)

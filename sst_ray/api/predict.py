@@ -17,7 +17,7 @@ from sst_ray.data.options import ReadOptions, as_in_training
 from sst_ray.data.sources.class_names import unify_classes
 from sst_ray.data.sources.files import find_files
 from sst_ray.data.sources.masks.pairs import list_pairs, list_photos
-from sst_ray.data.sources.masks.survey import check_judged
+from sst_ray.data.sources.masks.validation import check_eval_labels
 from sst_ray.data.sources.source import list_source
 from sst_ray.devices import Precision, check_precision
 from sst_ray.engine.maps import file_name, is_unchanged_prediction
@@ -160,7 +160,7 @@ def evaluate(
     if description.encoding:
         pairs = list_pairs(url, description.task, None, options, "test")
         listing = noted(pairs)
-        check_judged(pairs.rows, pairs.tables, description.encoding, classes, format_1=description.format == 1)
+        check_eval_labels(pairs.rows, pairs.tables, description.encoding, classes, format_1=description.format == 1)
         table, skipped = apply(listing.rows, Outputs(top=0, tally=True, tile=tile), ["tally"])
         figures = PixelStatistics(task_of(description), matrix(table.drop_null(), "tally")).figures()
     else:

@@ -6,7 +6,7 @@ import tempfile
 from sst_ray import storage
 from sst_ray.api.own_files import check_replaceable, write_own
 from sst_ray.errors import InputError
-from sst_ray.reporting import standings
+from sst_ray.reporting import comparison
 from sst_ray.reporting.page import PAGE, write_comparison, write_report
 from sst_ray.reporting.stored_run import StoredRun
 from sst_ray.reporting.stream_use import unused_stream_lines
@@ -34,11 +34,11 @@ def report(*runs: str | os.PathLike[str], out: str | os.PathLike[str] | None = N
                 write_own(pages[-1], storage.read_bytes(f"{scratch}/{PAGE}"), overwrite)
     except OSError as error:
         raise InputError(f"The report cannot be made: {error}. Check the path and your access to it.") from error
-    lines = _one_run(stored[0]) if len(stored) == 1 else standings.of_runs(stored).lines()
+    lines = _one_run(stored[0]) if len(stored) == 1 else comparison.of_runs(stored).lines()
     return "\n".join([*lines, *(f"Report: {page}" for page in pages)])
 
 
 def _one_run(run: StoredRun) -> list[str]:
-    (headline, details), warning = standings.verdict(run.summary), standings.unfinished(run.summary)
-    table = standings.of_summary(run.summary).lines()
+    (headline, details), warning = comparison.verdict(run.summary), comparison.unfinished(run.summary)
+    table = comparison.of_summary(run.summary).lines()
     return [*table, headline, *details, *unused_stream_lines(run.summary), *([warning] if warning else [])]

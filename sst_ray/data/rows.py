@@ -54,12 +54,12 @@ class Listing:
     rows: pa.Table
     skipped: list[Skipped] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what the user should be told about how the source was read
-    doubts: list[str] = field(default_factory=list)  # why the labels cannot be trusted; errors where they are needed
+    problems: list[str] = field(default_factory=list)  # why the labels cannot be trusted; errors where they are needed
 
     def redact(self) -> None:
         """What is said about a source may quote the cells of a list, which may be URLs with secrets."""
         self.skipped = [Skipped(source, redacted(key), redacted(cause)) for source, key, cause in self.skipped]
-        self.notes, self.doubts = list(map(redacted, self.notes)), list(map(redacted, self.doubts))
+        self.notes, self.problems = list(map(redacted, self.notes)), list(map(redacted, self.problems))
 
 
 def make_rows(keys: Sequence[str], **columns: object) -> pa.Table:

@@ -19,7 +19,7 @@ from sst_ray.recipes.gauge import Gauge
 from sst_ray.recipes.pixels.auto import BASELINE_SHARE, MOST_EPOCHS, origin_for
 from sst_ray.recipes.self_training import TrainInputs
 from sst_ray.recipes.slicing import slices
-from sst_ray.reporting.meter import Meter
+from sst_ray.reporting.cost import CostTracker
 from sst_ray.reporting.words import spent
 from sst_ray.run.plan import default_budget
 from sst_ray.runtime.base import POOL_START_SECONDS, RAY_START_SECONDS, TRAINER_START_SECONDS
@@ -46,7 +46,9 @@ def estimate(settings: RunSettings) -> dict[str, Any]:
     lines = lines_of(gauge)
     notes = [gauge.method]
     if pretraining := sum(line.seconds for line in lines if line.name.endswith(("/pretrain", "/fixmatch"))):
-        notes.append(f"Training on the stream: {spent(pretraining, Meter(settings.price, {}).cost(pretraining))}.")
+        notes.append(
+            f"Training on the stream: {spent(pretraining, CostTracker(settings.price, {}).cost(pretraining))}."
+        )
     if settings.plans_itself:
         notes.append("The run will make its own plan, so its stages may divide the time otherwise.")
     return priced(lines, settings, notes)
@@ -78,7 +80,7 @@ def within(lines: list[Line], budget: float | None) -> list[Line]:
 
 
 def priced(lines: list[Line], settings: Budgeted, notes: list[str]) -> dict[str, Any]:
-    meter, seconds = Meter(settings.price, {}), sum(line.seconds for line in lines)
+    meter, seconds = CostTracker(settings.price, {}), sum(line.seconds for line in lines)
     if settings.node_prices and not settings.price:
         notes = [*notes, "A dry run joins no cluster, so it cannot add up `node_prices`. Give --price."]
     keys = "name", "images", "seconds", "memory_bytes", "storage_bytes"

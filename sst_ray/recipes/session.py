@@ -26,7 +26,7 @@ from sst_ray.recipes.continual import inputs as continual_inputs
 from sst_ray.recipes.continual import tasks
 from sst_ray.recipes.pixels import auto as pixel_auto
 from sst_ray.recipes.pixels import run as pixels
-from sst_ray.reporting.meter import Meter
+from sst_ray.reporting.cost import CostTracker
 from sst_ray.reporting.page import write_report
 from sst_ray.reporting.progress import Display
 from sst_ray.reporting.stream_use import stream_use, unused_stream_lines
@@ -76,7 +76,7 @@ def carry_out(settings: RunSettings, started: float, context: RunContext | None 
             for segment in inputs.stream:
                 segment.freeze()
         display.say(inputs.headline)
-        meter = Meter(settings.price, settings.node_prices)
+        meter = CostTracker(settings.price, settings.node_prices)
         facts = {"command": settings.command, "metric": recipe.metric, "home": posixpath.relpath(context.home, out)}
         summary = Summary(out, started, meter, **facts, **({"baseline": None} if settings.command == "train" else {}))
         summary.skip(sources.skipped)

@@ -4,7 +4,7 @@ from typing import Any
 
 from sst_ray.evaluation.scales import SCALES
 from sst_ray.reporting import words
-from sst_ray.reporting.standings import names_of
+from sst_ray.reporting.comparison import names_of
 from sst_ray.reporting.stored_run import StoredRun
 
 Point = dict[str, Any]

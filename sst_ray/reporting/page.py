@@ -12,9 +12,9 @@ from markupsafe import Markup
 from sst_ray import storage
 from sst_ray.evaluation.scales import SCALES
 from sst_ray.redaction import redacted
-from sst_ray.reporting import charts, galleries, standings, words
+from sst_ray.reporting import charts, comparison, galleries, words
 from sst_ray.reporting.axes import Axis
-from sst_ray.reporting.mistakes import Mistakes
+from sst_ray.reporting.confusions import Confusions
 from sst_ray.reporting.stored_run import StoredRun
 from sst_ray.reporting.thumbnails import Thumbnails
 
@@ -35,21 +35,21 @@ def write_report(run_url: str, image_seconds: float = 0.7) -> None:
         title=run.name,
         summary=summary,
         scale=SCALES[summary["metric"]],
-        unfinished=standings.unfinished(summary),
-        verdict=standings.verdict(summary),
-        gain=standings.gain(summary),
-        models=standings.of_summary(summary),
+        unfinished=comparison.unfinished(summary),
+        verdict=comparison.verdict(summary),
+        gain=comparison.gain(summary),
+        models=comparison.of_summary(summary),
         **parts,
     )
     storage.write_bytes(f"{run_url}/{PAGE}", page)
 
 
 def write_comparison(runs: list[StoredRun], url: str) -> None:
-    named = zip(standings.names_of(runs), (run.summary["final"] for run in runs), strict=True)
+    named = zip(comparison.names_of(runs), (run.summary["final"] for run in runs), strict=True)
     page = _render(
         "runs.html",
         title=f"{len(runs)} runs compared",
-        runs=standings.of_runs(runs),
+        runs=comparison.of_runs(runs),
         frontier=charts.frontier(runs),
         trade_off=charts.trade_off([(name, final["metrics"]) for name, final in named if final]),
     )
@@ -58,7 +58,7 @@ def write_comparison(runs: list[StoredRun], url: str) -> None:
 
 def _of_run(run: StoredRun, image_seconds: float) -> dict[str, Any]:
     thumbnails, confusions = Thumbnails(), run.confusions()
-    mistakes = Mistakes(**confusions) if confusions else None
+    mistakes = Confusions(**confusions) if confusions else None
     worst_first = [entry["name"] for entry in mistakes.worst_first] if mistakes else []
     pictures = {
         "label_next": galleries.label_next(run, thumbnails),

@@ -12,7 +12,7 @@ from sst_ray import storage
 from sst_ray.data.rows import Skipped
 from sst_ray.evaluation.scales import SCALES
 from sst_ray.models.delivery import DESCRIPTION, WEIGHTS, model_file, replace_model, settle
-from sst_ray.reporting.meter import Meter
+from sst_ray.reporting.cost import CostTracker
 from sst_ray.reporting.tables import csv_bytes
 
 FORMAT = 1
@@ -23,7 +23,7 @@ _KEPT = "The latest command has not replaced the model, so the figures are those
 
 
 class Summary:
-    def __init__(self, run: str, started: float, meter: Meter, **content: Any) -> None:
+    def __init__(self, run: str, started: float, meter: CostTracker, **content: Any) -> None:
         self.run, self.started, self.meter = run, started, meter
         self.skipped: set[Skipped] = set()
         settle(run)

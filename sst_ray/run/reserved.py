@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from sst_ray import storage
+from sst_ray.data.images.copy_detection import CopyDetector
 from sst_ray.data.images.load import CentreSquare, load
-from sst_ray.data.images.lookalikes import Lookalikes
 from sst_ray.data.images.thumbnails import ThumbnailMatcher, are_thumbnails, thumbnails
 from sst_ray.data.rows import Skipped, skipped_rows, split, without
 from sst_ray.run.migration import MARKER
@@ -34,8 +34,8 @@ class Reserved:
         return (self._by_thumbnail if are_thumbnails(marks) else self._by_signature).among(marks)
 
     @cached_property
-    def _by_signature(self) -> Lookalikes:
-        return Lookalikes(self._signatures)
+    def _by_signature(self) -> CopyDetector:
+        return CopyDetector(self._signatures)
 
     @cached_property
     def _by_thumbnail(self) -> ThumbnailMatcher:

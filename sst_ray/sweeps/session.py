@@ -10,7 +10,7 @@ from sst_ray.config.run import RunSettings
 from sst_ray.config.sweep import SweepSettings
 from sst_ray.errors import InputError, RunError
 from sst_ray.recipes.session import recipe_for, sole_use
-from sst_ray.reporting.meter import Meter
+from sst_ray.reporting.cost import CostTracker
 from sst_ray.reporting.page import write_report
 from sst_ray.reporting.progress import Display
 from sst_ray.reporting.summary import Summary
@@ -28,7 +28,7 @@ def carry_out_sweep(sweep: SweepSettings, extremes: list[RunSettings], started: 
         raise InputError(f"The budget is too small for a sweep. The least that will do is --time {LEAST_BUDGET}s.")
     with storage.writing(out):
         data, files = check_trials(extremes, f"{out}/index")
-    meter = Meter(sweep.price, sweep.node_prices)
+    meter = CostTracker(sweep.price, sweep.node_prices)
     with sole_use(out), connect(sweep.address, f"{out}/ray.log") as local:
         from sst_ray.runtime.autoscaling import MOST_GPUS, wait_for_devices
         from sst_ray.sweeps.tuning import run_trials

@@ -16,7 +16,7 @@ from sst_ray.errors import StorageError
 from sst_ray.models import delivery
 from sst_ray.models.origins import Origin
 from sst_ray.models.store import find_model, load_network, save_model
-from sst_ray.reporting.meter import Meter
+from sst_ray.reporting.cost import CostTracker
 from sst_ray.reporting.stored_run import StoredRun
 from sst_ray.reporting.summary import Summary
 
@@ -31,7 +31,7 @@ def models(tmp_path_factory):
 
 
 def command_on(run, metric="accuracy"):
-    return Summary(run, time.time(), Meter(None, {}), command="train", metric=metric, home=".")
+    return Summary(run, time.time(), CostTracker(None, {}), command="train", metric=metric, home=".")
 
 
 def publish(summary, models, name, check=None, **changes):

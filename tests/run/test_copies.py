@@ -10,8 +10,8 @@ from toy_masks import pixel_job
 from toys import class_folders, continual_job, toy_job
 
 import sst_ray
+from sst_ray.data.images.copy_detection import CopyDetector
 from sst_ray.data.images.load import CentreSquare, Signed, load, read_signatures
-from sst_ray.data.images.lookalikes import Lookalikes
 from sst_ray.data.sources.source import list_source
 
 # The file's ending, and what is done to the image before it is saved with that quality.
@@ -39,7 +39,7 @@ def write(images, folder, ending="png"):
 
 
 def known(source):
-    return Lookalikes(read_signatures(list_source(str(source)).rows)[0])
+    return CopyDetector(read_signatures(list_source(str(source)).rows)[0])
 
 
 def signatures(source, frame=32):
@@ -106,7 +106,7 @@ def test_a_signature_changes_no_pixel_and_an_unreadable_file_is_no_copy(tmp_path
     assert known(folder).among(signatures(folder, 16)).tolist() == [
         key != "broken.jpg" for key in rows["key"].to_pylist()
     ]
-    assert not Lookalikes(read_signatures(rows)[0][:0]).among(signatures(folder)).any()
+    assert not CopyDetector(read_signatures(rows)[0][:0]).among(signatures(folder)).any()
 
 
 def causes(job):

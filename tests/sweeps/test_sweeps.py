@@ -26,7 +26,7 @@ from sst_ray.cli import main
 from sst_ray.config.resolve import read_settings
 from sst_ray.config.sweep import sweep_settings
 from sst_ray.recipes.session import sole_use
-from sst_ray.reporting.meter import Meter
+from sst_ray.reporting.cost import CostTracker
 from sst_ray.sweeps.scheduler import MedianByMilestone
 from sst_ray.sweeps.search import Draws, known_points, param_space, point_of
 
@@ -283,13 +283,13 @@ def test_a_lease_holds_while_its_holder_lives_and_no_longer(monkeypatch):
 
 def test_prices_by_node_follow_the_cluster_and_none_is_invented():
     nodes = [("head", False), (None, True)]
-    meter = Meter(None, {"head": 1, "gpu": 5})
+    meter = CostTracker(None, {"head": 1, "gpu": 5})
     meter.attach(1, lambda: nodes)
     nodes.append((None, True))
     assert meter.account(3600, {})["cost_usd"] == 6
     totals = meter.account(7200, {"seconds": 10, "cost_usd": 2, "device_hours": 1})
     assert totals == {"seconds": 7210, "cost_usd": 19, "device_hours": 3}
-    assert Meter(None, {}).account(60, {})["cost_usd"] is None
+    assert CostTracker(None, {}).account(60, {})["cost_usd"] is None
     with pytest.raises(sst_ray.InputError, match="no price for the cluster's cpu nodes"):
         meter.attach(1, lambda: [(None, False)])
 

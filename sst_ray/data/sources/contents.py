@@ -163,7 +163,7 @@ class Group:
 
     def keep(self, found: Contents, inner: Sequence[Inner] = ()) -> None:
         storage.write_table(f"{self.url}.parquet", large.compact(pa.concat_tables([make_rows([]), *found.tables])))
-        notes = {"skipped": found.skipped, "doubts": found.doubts, "other_endings": found.other_endings}
+        notes = {"skipped": found.skipped, "doubts": found.problems, "other_endings": found.other_endings}
         storage.write_json(f"{self.url}.json", {"kinds": sorted(found.kinds), **notes, "inner": inner})
 
     def _notes(self) -> Any:

@@ -7,17 +7,19 @@ import pyarrow.compute as pc
 from sst_ray.data import large
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.rows import File, Listing, counts, refuse_mostly_unreadable, with_columns
-from sst_ray.data.sources import parts
+from sst_ray.data.sources import folders, parts
 from sst_ray.data.sources.class_names import joined_labels, printed_list, unify_classes
 from sst_ray.data.sources.contents import file_rows, find_contents
 from sst_ray.data.sources.files import find_files, look_up
-from sst_ray.data.sources.linked import linked_files
+from sst_ray.data.sources.lists import cub
+from sst_ray.data.sources.lists.cells import is_fraction, read_lines
+from sst_ray.data.sources.lists.labels import Lists
+from sst_ray.data.sources.lists.listed_files import linked_files
+from sst_ray.data.sources.lists.lookup import resolve
+from sst_ray.data.sources.lists.selection import REMEDIES, Document, UnusedFiles, chosen, read_documents, worth_reading
+from sst_ray.data.sources.masks import stray
 from sst_ray.data.sources.names import is_image, is_parquet, is_text_list, some
-from sst_ray.data.sources.readers import cub, folders, stray_masks, webdataset
-from sst_ray.data.sources.readers.cells import is_fraction, read_lines
-from sst_ray.data.sources.readers.documents import REMEDIES, Document, Unused, chosen, read_documents, worth_reading
-from sst_ray.data.sources.readers.finder import resolve
-from sst_ray.data.sources.readers.lists import Lists
+from sst_ray.data.sources.readers import webdataset
 from sst_ray.data.sources.readers.member import DOCUMENT, Contents
 from sst_ray.errors import InputError
 from sst_ray.stores.addresses import is_web
@@ -32,7 +34,7 @@ def survey(source: str, location: str, cache: str | None, options: ReadOptions, 
     files = find_files(location)
     contents = find_contents(source, files, cache, options)
     rows, others = _separate(contents)
-    unused = Unused()
+    unused = UnusedFiles()
     is_list = not len(rows) and not contents.skipped and _are_lists(location, files)
     if is_list:
         documents = read_documents(source, file_rows(source, files), options.image_folder)
@@ -42,11 +44,11 @@ def survey(source: str, location: str, cache: str | None, options: ReadOptions, 
         rows, _ = _separate(contents)
     if not len(rows):
         raise _no_images(contents, documents if is_list else [], len(files))
-    listing = Listing("", rows, contents.skipped, doubts=contents.doubts[:1])
+    listing = Listing("", rows, contents.skipped, problems=contents.problems[:1])
     if not is_list:
         refuse_mostly_unreadable(len(rows), contents.skipped)
         documents = _check_descriptions(listing, read_documents(source, worth_reading(others, rows, options, unused)))
-    had_masks = find_parts and not is_list and stray_masks.leave_out(listing, options)
+    had_masks = find_parts and not is_list and stray.leave_out(listing, options)
 
     if cub_lists := cub.find_lists(documents):
         cub.annotate(source, listing, *cub_lists)
@@ -54,22 +56,22 @@ def survey(source: str, location: str, cache: str | None, options: ReadOptions, 
             if document not in cub_lists:
                 unused.add(document.key, "the folders give the classes of this layout")
         documents = []
-    folder_doubts = folders.annotate(listing, options, find_parts)
+    folder_problems = folders.annotate(listing, options, find_parts)
     documents = documents if is_list else chosen(source, documents, options, unused)
     lists, had_parts = Lists(source, listing, options, is_list, unused), bool(counts(listing.rows["part"]))
     if not lists.annotate(documents):
-        listing.doubts[:0] = folder_doubts  # they may be why the lists make no sense
+        listing.problems[:0] = folder_problems  # they may be why the lists make no sense
     if documents and not had_parts and parts.OTHER not in (split or ""):
         listing.rows = parts.with_the_rest_as_train(listing.rows)
     if not len(listing.rows):
         raise _no_images(contents, [], len(files))
     if had_masks and listing.rows["label"].null_count == len(listing.rows):
-        listing.doubts.append(
+        listing.problems.append(
             f"{source} has no classes, but images and their per-pixel labels. "
             "To train on them, add --task segment or --task normals."
         )
     _check_classes(source, listing, options)
-    for key in [key for key in lists.with_labels if listing.doubts and key not in unused]:
+    for key in [key for key in lists.with_labels if listing.problems and key not in unused]:
         unused.add(key, "it is unclear what the classes are", what="The labels in ")
     if not is_list:
         _mention_other_files(listing, contents)
@@ -124,23 +126,23 @@ def _check_classes(source: str, listing: Listing, options: ReadOptions) -> None:
     try:
         listing.rows = unify_classes(listing.rows, options, source)
     except InputError as error:
-        listing.doubts.append(str(error))
+        listing.problems.append(str(error))
     if listing.layout == folders.CLASS_FOLDERS:
         return
     names = counts(listing.rows["label"])
     where = f"{source} ({listing.layout})" if listing.layout else source
     measured = [name for name, count in names.items() if count == 1 and is_fraction(name)]
     if name := printed_list(names):
-        listing.doubts.append(f"{where} has the label {name}, and an image has one class. Give one label a line.")
+        listing.problems.append(f"{where} has the label {name}, and an image has one class. Give one label a line.")
     elif 2 * len(measured) > len(names):
-        listing.doubts.append(f"{where} has measurements such as {measured[0]} for labels. Group them into classes.")
+        listing.problems.append(f"{where} has measurements such as {measured[0]} for labels. Group them into classes.")
     elif joined := joined_labels(names):
         finding = f"{where} has the label {joined[0]!r}, which looks like several labels, and an image has one class."
         # Among many names, some `sea lion` always meets a `sea` and a `lion`.
         if options.label_column or len(joined) < _LEAST_JOINED_SHARE * len(names):
             listing.notes.append(f"{finding} It is read as a class of its own.")
         else:
-            listing.doubts.append(
+            listing.problems.append(
                 f"{finding} Give one label a line. To make each combination a class, name the column with "
                 "--set read.label_column=NAME."
             )

@@ -16,7 +16,7 @@ _OTHER_LABEL_ENDINGS = (
 )
 # The captions and statistics of img2dataset, and what comes with any download.
 _NOT_LABELS = re.compile(
-    r"(?:^|/)(?:\d{5}(?:\.tar)?/\d{9,}\.\w+|\d{5}_stats\.json|(?:readme|licen[cs]e|copying|attribution)[^/]*)$"
+    r"(?:^|/)(?:\d{5}(?:\.tar)?/\d{9,}\.\w+|\d{5}_stats\.json|(?:readme|licen[cs]e|alteration|attribution)[^/]*)$"
 )
 _UNSUPPORTED_ENDINGS = (
     *(".dcm", ".nii", ".nii.gz", ".svs", ".czi", ".nd2", ".jxl", ".exr", ".svg", ".psd"),

@@ -2,10 +2,10 @@
 
 from sst_ray.data.options import DEFAULTS, ReadOptions, Role
 from sst_ray.data.rows import Listing, counts, with_columns
-from sst_ray.data.sources import parts
+from sst_ray.data.sources import parts, tiff_pages
 from sst_ray.data.sources.layout import survey
-from sst_ray.data.sources.readers import pages, vision
-from sst_ray.data.sources.readers.documents import NOT_USED
+from sst_ray.data.sources.lists.selection import NOT_USED
+from sst_ray.data.sources.readers import vision
 from sst_ray.errors import InputError
 
 _NEED_LABELS = ("labeled", "val", "test")
@@ -16,7 +16,7 @@ def list_source(
 ) -> Listing:
     """The images of an absolute SRC. Shard indexes are kept in the folder `cache`, if one is given.
 
-    Of a source that is divided, a role gets its own part and None gets all. For a role that needs labels, doubt about
+    Of a source that is divided, a role gets its own part and None gets all. For a role that needs labels, problem about
     them is an error; for the others it leaves the rows without labels.
     """
     if source.startswith(vision.PREFIX):
@@ -26,11 +26,11 @@ def list_source(
         location, split = parts.take_split(source)
         listing = survey(source, location, cache, options, split)
         parts.choose(source, listing, role, split)
-        listing.notes += pages.sampled_notes(listing.rows, options)
+        listing.notes += tiff_pages.sampled_notes(listing.rows, options)
     listing.redact()
-    if listing.doubts:
+    if listing.problems:
         if role in _NEED_LABELS:
-            raise InputError(listing.doubts[0])
+            raise InputError(listing.problems[0])
         listing.rows = with_columns(listing.rows, label=None)
     passed_over = [note.removeprefix(f"{source}: ") for note in listing.notes if NOT_USED in note]
     if passed_over and role in _NEED_LABELS and listing.rows["label"].null_count == len(listing.rows):

@@ -19,7 +19,7 @@ from sst_ray.data.sources import parts
 from sst_ray.data.sources.masks.class_tables import ClassTable
 from sst_ray.data.sources.masks.classes import MaskClasses, find_classes, ignored_notes
 from sst_ray.data.sources.masks.pairs import Pairs, list_pairs, list_photos
-from sst_ray.data.sources.masks.survey import check_judged, take_census, usual_shape
+from sst_ray.data.sources.masks.validation import check_eval_labels, read_mask_values, usual_shape
 from sst_ray.data.streaming.slices import shuffled
 from sst_ray.data.streaming.stream import Segment
 from sst_ray.engine.predict import Predict
@@ -137,11 +137,11 @@ def read_inputs(settings: TrainSettings, plain: Sources) -> PixelInputs:
     stored = _stored_classes(settings, labeled) if format_1 and settings.task == "segment" else None
     if settings.task == "segment":
         given = settings.ignore_label, settings.classes, sources.tables["labeled"]
-        found = stored or find_classes(take_census(labeled), *given, partial(take_census, *judges.values()))
+        found = stored or find_classes(read_mask_values(labeled), *given, partial(read_mask_values, *judges.values()))
     encoding = found.encoding
     shape = usual_shape(labeled, encoding)
     for role, rows in judges.items():
-        check_judged(rows, sources.tables[role], encoding, found.names, format_1=bool(stored))
+        check_eval_labels(rows, sources.tables[role], encoding, found.names, format_1=bool(stored))
     sources.notes += found.notes
     if settings.hold_out and sets["val"] is None:
         sets["labeled"], sets["val"] = hold_out(sets["labeled"], 5, settings.out)

@@ -36,7 +36,7 @@ class ClassTable(NamedTuple):
         if encoding.kind == "colour":
             readings = [coloured]
         elif encoding.kind == "palette":
-            # Unused places of a palette repeat a colour, which then belongs to the place in use or else the first.
+            # UnusedFiles places of a palette repeat a colour, which then belongs to the place in use or else the first.
             places = sorted(range(len(encoding.palette)), key=lambda at: (at in found, -at))
             index_of = {encoding.palette[at]: at for at in places}
             readings = [{index_of[c]: name for c, name in coloured.items() if c in index_of}, numbered]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from sst_ray.data.images.encoding import GREY, IGNORED, NO_VALUE, Encoding, Kind
 from sst_ray.data.sources.masks.blur import DRIFT
-from sst_ray.data.sources.masks.census import Census
 from sst_ray.data.sources.masks.class_tables import ClassTable, means_ignore, means_void
+from sst_ray.data.sources.masks.values import MaskValues
 from sst_ray.data.sources.names import some
 from sst_ray.errors import InputError
 
@@ -22,23 +22,23 @@ class MaskClasses(NamedTuple):
 
 
 def find_classes(
-    census: Census,
+    masks: MaskValues,
     ignore: Sequence[int | str] | None = None,
     given: list[str] | None = None,
     tables: Sequence[ClassTable] = (),
-    judged: Callable[[], Census] = Census,
+    judged: Callable[[], MaskValues] = MaskValues,
 ) -> MaskClasses:
     """`ignore` and the `given` names are the user's. `judged` reads the masks that the model will be scored on."""
-    kind = census.kind()
-    files = census.files(kind)
-    encoding = Encoding(kind=kind, palette=census.palette() if kind == "palette" else ())
+    kind = masks.kind()
+    files = masks.files(kind)
+    encoding = Encoding(kind=kind, palette=masks.palette() if kind == "palette" else ())
     ignored = {_value(entry, kind) for entry in ignore or []} | {value for value in files if value < 0}
     found = [value for value in files if value not in ignored]
-    if len(found) != len(given or []) and census.is_blurred(kind):
-        encoding, found = Encoding(kind=kind, blurred=True), _levels(census, kind, ignored, len(given or []))
+    if len(found) != len(given or []) and masks.is_blurred(kind):
+        encoding, found = Encoding(kind=kind, blurred=True), _levels(masks, kind, ignored, len(given or []))
     else:
         if len(found) != len(given or []) and not _name_all(tables, found):
-            census.refuse_two_encodings(encoding, ignored)
+            masks.refuse_two_encodings(encoding, ignored)
         others = [value for value in found if value not in _VOIDS]
         are_all_named = len(found) == len(given or []) and max(others, default=0) >= len(found)  # as 0, 38 and 255 are
         if ignore is None and kind != "colour" and _are_small(others) and not are_all_named:
@@ -57,11 +57,11 @@ def find_classes(
         names, origin = [listed[value] for value in values], table.key
     else:
         is_open = kind != "colour" and not encoding.blurred
-        values = _with_absent(found, ignored, len(given or []), census, judged) if is_open else found
+        values = _with_absent(found, ignored, len(given or []), masks, judged) if is_open else found
         names, origin, table = given or list(map(encoding.name_of, values)), "`classes`" if given else "", None
 
     encoding = encoding.model_copy(update={"values": tuple(values), "ignored": tuple(sorted(ignored))})
-    _refuse_misfits(census, encoding, found, len(names))
+    _refuse_misfits(masks, encoding, found, len(names))
     refuse_other_names(tables if table else (), encoding, names)
     pairs = (f"{name} is {encoding.name_of(value)}" for name, value in zip(names, values, strict=True))
     notes = [f"The classes are named by {origin}: {some(pairs, 32)}."] if origin else []
@@ -78,12 +78,12 @@ def ignored_notes(encoding: Encoding) -> list[str]:
     return [f"Any pixels of value {listed} are ignored."] if listed else []
 
 
-def refuse_other_encoding(census: Census, encoding: Encoding) -> None:
+def refuse_other_encoding(masks: MaskValues, encoding: Encoding) -> None:
     """Refuses masks that `encoding` would read without complaint, though they are saved in another way."""
-    files = census.files(encoding.kind)
+    files = masks.files(encoding.kind)
     if encoding.blurred:
         known = [*encoding.values, *encoding.ignored]
-        levels = census.filling_levels() if census.is_blurred("grey") else [value for value in files if value >= 0]
+        levels = masks.filling_levels() if masks.is_blurred("grey") else [value for value in files if value >= 0]
         nearest = [min(known, key=lambda value: abs(value - level)) for level in levels]
         for at, level in enumerate(levels):
             is_number = 0 < level < 16 and at > 0 and nearest[at] == nearest[at - 1]
@@ -99,7 +99,7 @@ def refuse_other_encoding(census: Census, encoding: Encoding) -> None:
                 f"{some(map(str, encoding.values))}, and 255 is ignored. Save these masks as the labelled ones are."
             )
         # Where nearly all masks hold an object or ignored pixels, chance alone would put both into some.
-        census.refuse_two_encodings(encoding, set(), least_share=0.5)
+        masks.refuse_two_encodings(encoding, set(), least_share=0.5)
 
 
 def refuse_other_names(tables: Sequence[ClassTable], encoding: Encoding, names: list[str]) -> None:
@@ -115,9 +115,9 @@ def refuse_other_names(tables: Sequence[ClassTable], encoding: Encoding, names: 
                 )
 
 
-def _levels(census: Census, kind: Kind, ignored: set[int], count: int) -> list[int]:
+def _levels(masks: MaskValues, kind: Kind, ignored: set[int], count: int) -> list[int]:
     """JPEG may have moved a level by a little from the value that the user knows it by."""
-    levels = census.levels(kind, count)
+    levels = masks.levels(kind, count)
     return [level for level in levels if all(value < 0 or abs(level - value) > DRIFT for value in ignored)]
 
 
@@ -144,11 +144,11 @@ def _agreed_names(
 
 
 def _with_absent(
-    found: list[int], ignored: set[int], count: int, census: Census, judged: Callable[[], Census]
+    found: list[int], ignored: set[int], count: int, masks: MaskValues, judged: Callable[[], MaskValues]
 ) -> list[int]:
     """The values of the classes. Class numbers include those that no labelled mask happens to have."""
-    kind = census.kind()
-    usual = _without_strays(found, census.files(kind), len(census))
+    kind = masks.kind()
+    usual = _without_strays(found, masks.files(kind), len(masks))
     are_numbers = _are_small(usual) and usual[-1] - usual[0] + 1 < 2 * len(usual)  # fewer are absent than present
     if count:
         has_gaps = are_numbers and usual[-1] - usual[0] >= len(usual) + len(ignored & set(range(usual[0], usual[-1])))
@@ -178,8 +178,8 @@ def _are_small(values: list[int]) -> bool:
     return len(values) >= 2 and values[-1] < max(48, 3 * len(values)) and values[-1] < 255
 
 
-def _refuse_misfits(census: Census, encoding: Encoding, found: list[int], count: int) -> None:
-    files, values = census.files(encoding.kind), encoding.values
+def _refuse_misfits(masks: MaskValues, encoding: Encoding, found: list[int], count: int) -> None:
+    files, values = masks.files(encoding.kind), encoding.values
     listed = some(map(encoding.name_of, values))
     if strange := sorted(set(found) - {*values, *encoding.ignored}):
         raise InputError(
@@ -187,7 +187,7 @@ def _refuse_misfits(census: Census, encoding: Encoding, found: list[int], count:
             f"({listed}). Mend the mask, add --ignore-label {strange[0]}, or name all classes with `classes`."
         )
     if len(values) > IGNORED or (encoding.kind != "colour" and max(values, default=0) > _LARGEST_VALUE):
-        raise census.too_many_values()
+        raise masks.too_many_values()
     if len(values) < 2 or len(values) != count:
         wanted = f"`classes` names {count}" if len(values) != count else "at least two are needed"
         negative = " Negative values and NaN are never classes." if min(files) < 0 else ""

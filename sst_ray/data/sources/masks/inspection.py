@@ -9,9 +9,9 @@ from sst_ray.data.images.encoding import Encoding
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.rows import SCHEMA, Listing, counts
 from sst_ray.data.sources.masks.classes import find_classes
+from sst_ray.data.sources.masks.detection import recognise
 from sst_ray.data.sources.masks.pairs import Pairs, join_pairs
-from sst_ray.data.sources.masks.recognition import recognise
-from sst_ray.data.sources.masks.survey import class_counts, take_census, usual_shape
+from sst_ray.data.sources.masks.validation import class_counts, read_mask_values, usual_shape
 from sst_ray.errors import InputError
 
 _SAMPLE = 300
@@ -30,23 +30,21 @@ def inspect(source: str, options: ReadOptions, whole: bool) -> Inspection:
     plain, found = recognise(source, None, options, None)
     if not found:
         return Inspection(plain)
-    images = found.inventory.pictures.take(list(found.pairing.labels))
-    if not plain.doubts:
+    images = found.files.pictures.take(list(found.pairing.labels))
+    if not plain.problems:
         paired = plain.rows.filter(pc.is_in(plain.rows["key"], images["key"].combine_chunks()))
         if len(counts(paired["label"])) > 1 and len(plain.rows) <= len(found.pairing.photos):
             plain.notes.append(f"{source} also suits --task {found.task}: {len(images):,} images have such labels.")
             return Inspection(plain)
     try:
-        pairs = join_pairs(source, found.task, found.inventory, found.pairing, None)
+        pairs = join_pairs(source, found.task, found.files, found.pairing, None)
     except InputError as error:
-        return Inspection(
-            Listing("images and labels", images, found.inventory.skipped, doubts=[str(error)]), found.task
-        )
+        return Inspection(Listing("images and labels", images, found.files.skipped, problems=[str(error)]), found.task)
     inspection = Inspection(pairs, found.task, unlabeled=pairs.unpaired)
     try:
         inspection.classes = _read_labels(pairs, found.task, len(pairs.rows) if whole else _SAMPLE)
     except InputError as error:
-        pairs.doubts.append(str(error))
+        pairs.problems.append(str(error))
     pairs.rows = pairs.rows.select(SCHEMA.names)
     pairs.notes.append(f"To train on {source}, add --task {found.task}.")
     return inspection
@@ -59,7 +57,7 @@ def _read_labels(pairs: Pairs, task: str, most: int) -> dict[str, int]:
     if task == "normals":
         usual_shape(rows, Encoding(kind="normals"))
         return {}
-    encoding, names, notes = find_classes(take_census(rows), tables=pairs.tables)
+    encoding, names, notes = find_classes(read_mask_values(rows), tables=pairs.tables)
     pairs.notes += notes
     usual_shape(rows, encoding)
     return dict(zip(names, class_counts(rows, encoding), strict=True))

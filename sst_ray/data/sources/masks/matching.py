@@ -81,12 +81,12 @@ class _Matcher:
     def pairing(self, stated: Sequence[tuple[int, int]]) -> Pairing:
         if not self._images or not self._labels:
             return Pairing([], [], {}, [])
-        claims: dict[int, list[int]] = defaultdict(list)  # the images that each label may be of
+        candidates: dict[int, list[int]] = defaultdict(list)  # the images that each label may be of
         for first, second in stated:
             for image, label in ((first, second), (second, first)):
-                if image in self._images and label in self._labels and image not in claims[label]:
-                    claims[label].append(image)
-        listed = {images[0] for images in claims.values()}
+                if image in self._images and label in self._labels and image not in candidates[label]:
+                    candidates[label].append(image)
+        listed = {images[0] for images in candidates.values()}
         free = {at: path for at, path in self._images.items() if at not in listed}
         task = self._task
         rules: list[tuple[Callable[[str], Hashable], Callable[[str], Hashable]]] = [
@@ -96,32 +96,32 @@ class _Matcher:
             (without_roles, lambda stem: before_label_word(stem, task)),
         ]
         for of_image, of_label in rules:
-            if waiting := {at: of_label(path.stem) for at, path in self._labels.items() if at not in claims}:
-                claims |= self._claims({at: of_image(path.stem) for at, path in free.items()}, waiting)
+            if waiting := {at: of_label(path.stem) for at, path in self._labels.items() if at not in candidates}:
+                candidates |= self._candidates({at: of_image(path.stem) for at, path in free.items()}, waiting)
         # Only for series in which nothing pairs, as elsewhere a file without a partner is simply missing it.
-        begun = {self._paths[at].series for label, images in claims.items() for at in (label, *images)}
+        begun = {self._paths[at].series for label, images in candidates.items() for at in (label, *images)}
         rest = ({at: p for at, p in some.items() if p.series not in begun} for some in (self._images, self._labels))
-        claims |= self._claims(*map(without_shared_endings, rest))
-        return self._settled(claims)
+        candidates |= self._candidates(*map(without_shared_endings, rest))
+        return self._settled(candidates)
 
-    def _claims(self, images: Mapping[int, Hashable], labels: Mapping[int, Hashable]) -> dict[int, list[int]]:
+    def _candidates(self, images: Mapping[int, Hashable], labels: Mapping[int, Hashable]) -> dict[int, list[int]]:
         by_name = defaultdict(list)
         for at, stem in images.items():
             by_name[self._place(at), stem].append(at)
-        claims = {}
+        candidates = {}
         for at, stem in labels.items():
             part = self._paths[at].part
             named = by_name.get((self._place(at), stem), [])
             if found := [image for image in named if not part or self._paths[image].part in (None, part)]:
-                claims[at] = found
-        return claims
+                candidates[at] = found
+        return candidates
 
     def _place(self, at: int) -> tuple[tuple[str, ...], ...]:
         return tuple(sorted(name for name in map(without_roles, self._paths[at].folders) if name in self._shared))
 
-    def _settled(self, claims: dict[int, list[int]]) -> Pairing:
+    def _settled(self, candidates: dict[int, list[int]]) -> Pairing:
         paths, rivals, twins = self._paths, defaultdict(list), []
-        for label, images in claims.items():
+        for label, images in candidates.items():
             best = _lowest({at: (not self._is_named_image(at), self._has_own_folder(at)) for at in images})
             rivals[best[0]].append(label)
             twins += [(best[0], other) for other in best[1:2]]
@@ -129,13 +129,13 @@ class _Matcher:
             image: sorted(_lowest({at: self._rank(at, image) for at in some}), key=lambda at: paths[at].is_array)
             for image, some in sorted(rivals.items())
         }
-        claimed = {image for images in claims.values() for image in images}
+        matched = {image for images in candidates.values() for image in images}
         shapes = {(self._is_named_image(at), len(paths[at].folders)) for at in labels}
 
         def lacks_label(at: int) -> bool:
             """As opposed to a picture of something else, such as a legend."""
             is_like_the_rest = (False, len(paths[at].folders)) in shapes
-            return at not in claimed and (self._is_named_image(at) or is_like_the_rest)
+            return at not in matched and (self._is_named_image(at) or is_like_the_rest)
 
         return Pairing([at for at in self._images if at in labels or lacks_label(at)], [*self._images], labels, twins)
 

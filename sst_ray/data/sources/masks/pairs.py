@@ -15,10 +15,10 @@ from sst_ray.data.options import ReadOptions, Role
 from sst_ray.data.rows import Listing, with_columns, with_targets
 from sst_ray.data.sources import parts
 from sst_ray.data.sources.masks.class_tables import ClassTable
-from sst_ray.data.sources.masks.inventory import Inventory, take_inventory
+from sst_ray.data.sources.masks.detection import in_label_folders, recognise
 from sst_ray.data.sources.masks.matching import Pairing
 from sst_ray.data.sources.masks.paths import PicturePath
-from sst_ray.data.sources.masks.recognition import in_label_folders, recognise
+from sst_ray.data.sources.masks.source_files import SourceFiles, read_source_files
 from sst_ray.data.sources.masks.split_lists import Division, Names, is_read_in_format_1
 from sst_ray.data.sources.names import some
 from sst_ray.errors import InputError
@@ -40,29 +40,29 @@ def list_pairs(
 
     A run that began in `format_1` keeps the parts that it had, which only VOC's train.txt and val.txt gave.
     """
-    inventory = take_inventory(source, parts.take_split(source)[0], cache, options)
-    for key in [key for key in inventory.lists if format_1 and not is_read_in_format_1(key)]:
-        inventory.unused.add(key, "this run began without it")
-        del inventory.lists[key]
-    return join_pairs(source, task, inventory, inventory.pairing(task), role)
+    files = read_source_files(source, parts.take_split(source)[0], cache, options)
+    for key in [key for key in files.lists if format_1 and not is_read_in_format_1(key)]:
+        files.unused.add(key, "this run began without it")
+        del files.lists[key]
+    return join_pairs(source, task, files, files.pairing(task), role)
 
 
-def join_pairs(source: str, task: str, inventory: Inventory, pairing: Pairing, role: Role | None) -> Pairs:
-    rows, keys, paths, split = inventory.pictures, inventory.keys, inventory.paths, parts.take_split(source)[1]
-    _refuse_unpaired(source, task, inventory, pairing)
+def join_pairs(source: str, task: str, files: SourceFiles, pairing: Pairing, role: Role | None) -> Pairs:
+    rows, keys, paths, split = files.pictures, files.keys, files.paths, parts.take_split(source)[1]
+    _refuse_unpaired(source, task, files, pairing)
     labels = _one_label_each(source, task, rows, pairing)
-    listing = Pairs(f"images and {_LABELS[task]}", rows, inventory.skipped, tables=inventory.tables)
+    listing = Pairs(f"images and {_LABELS[task]}", rows, files.skipped, tables=files.tables)
     if pairing.is_by_pixels:
         image, label = next(iter(labels.items()))
         listing.notes.append(f"In {source}, {keys[label]} is taken for the mask of {keys[image]}, and so on.")
 
-    for key in inventory.lists if split == "none" else []:
-        inventory.unused.add(key, "?split=none is given")
+    for key in files.lists if split == "none" else []:
+        files.unused.add(key, "?split=none is given")
     part_of = {at: paths[at].part or paths[labels.get(at, at)].part for at in pairing.images}
     names = Names({keys[at]: at for at in pairing.images}, {keys[label]: at for at, label in labels.items()})
-    division = Division(source, keys, paths, names, inventory.unused)
-    part_of = dict(sorted(division.parts({} if split == "none" else inventory.lists, part_of).items()))
-    listing.notes += division.notes + inventory.unused.notes() + _unused_pictures(source, keys, paths, pairing, labels)
+    division = Division(source, keys, paths, names, files.unused)
+    part_of = dict(sorted(division.parts({} if split == "none" else files.lists, part_of).items()))
+    listing.notes += division.notes + files.unused.notes() + _unused_pictures(source, keys, paths, pairing, labels)
 
     listing.rows = with_columns(rows.take(list(part_of)), part=list(part_of.values()))
     listing.rows = listing.rows.append_column("place", pa.array(list(part_of)))
@@ -86,27 +86,27 @@ def join_pairs(source: str, task: str, inventory: Inventory, pairing: Pairing, r
 def list_photos(source: str, cache: str | None, options: ReadOptions, role: Role | None) -> Listing:
     """A source's images, without any masks or normals that lie beside them."""
     if "JPEGImages" in storage.names_in(source):
-        inventory = take_inventory(source, source, cache, options)
-        return _photos(source, inventory, [at for at, k in enumerate(inventory.keys) if "JPEGImages/" in k], role)
+        files = read_source_files(source, source, cache, options)
+        return _photos(source, files, [at for at, k in enumerate(files.keys) if "JPEGImages/" in k], role)
     plain, found = recognise(source, cache, options, role)
     if found:
-        return _photos(source, found.inventory, found.pairing.photos, role)
+        return _photos(source, found.files, found.pairing.photos, role)
     if (is_label := in_label_folders(plain.rows)).any():
         plain.notes.append(_left_out(source, is_label.sum(), plain.rows["key"][int(is_label.argmax())]))
         plain.rows = large.keep(plain.rows, ~is_label)
     return plain
 
 
-def _photos(source: str, inventory: Inventory, places: list[int], role: Role | None) -> Listing:
+def _photos(source: str, files: SourceFiles, places: list[int], role: Role | None) -> Listing:
     """Images that no list names, as most of VOC's, are for training."""
-    keys, split = inventory.keys, parts.take_split(source)[1]
-    part_of = {at: inventory.paths[at].part for at in places}
+    keys, split = files.keys, parts.take_split(source)[1]
+    part_of = {at: files.paths[at].part for at in places}
     if (role or split) and split != "none":
-        division = Division(source, keys, inventory.paths, Names({keys[at]: at for at in places}), inventory.unused)
-        listed = division.parts(inventory.lists, part_of)
+        division = Division(source, keys, files.paths, Names({keys[at]: at for at in places}), files.unused)
+        listed = division.parts(files.lists, part_of)
         part_of = {at: listed.get(at, "train") for at in places}
-    rows = with_columns(inventory.pictures.take(pa.array(places, pa.int64())), part=list(part_of.values()))
-    listing = Listing("images", rows, inventory.skipped)
+    rows = with_columns(files.pictures.take(pa.array(places, pa.int64())), part=list(part_of.values()))
+    listing = Listing("images", rows, files.skipped)
     if labels := [key for at, key in enumerate(keys) if at not in part_of]:
         listing.notes.append(_left_out(source, len(labels), labels[0]))
     parts.choose(source, listing, role, split)
@@ -117,8 +117,8 @@ def _left_out(source: str, count: int, example: str) -> str:
     return f"{count:,} files of {source} are labels of its images and are left out, such as {example}."
 
 
-def _refuse_unpaired(source: str, task: str, inventory: Inventory, pairing: Pairing) -> None:
-    keys = inventory.keys
+def _refuse_unpaired(source: str, task: str, files: SourceFiles, pairing: Pairing) -> None:
+    keys = files.keys
     for first, second in pairing.twins:
         raise InputError(
             f"{keys[first]} and {keys[second]} in {source} have the same name, so a label may be of either. Remove one "
@@ -126,12 +126,12 @@ def _refuse_unpaired(source: str, task: str, inventory: Inventory, pairing: Pair
         )
     if not pairing.labels:
         found = some({posixpath.dirname(key): key for key in reversed(keys)}.values()) or "no pictures"
-        for key in inventory.lists:
-            inventory.unused.add(key, "it pairs no images with labels")
-        skipped = [f"{entry.key}: {entry.cause}." for entry in inventory.skipped[:1]]
+        for key in files.lists:
+            files.unused.add(key, "it pairs no images with labels")
+        skipped = [f"{entry.key}: {entry.cause}." for entry in files.skipped[:1]]
         raise InputError(
             f"{source} needs images and their {_LABELS[task]} under the same names, as in images/a.jpg and "
-            f"{_LABELS[task]}/a.png, and has {found}. " + " ".join([*inventory.unused.notes(), *skipped])
+            f"{_LABELS[task]}/a.png, and has {found}. " + " ".join([*files.unused.notes(), *skipped])
         )
 
 

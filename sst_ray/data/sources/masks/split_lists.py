@@ -8,11 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from sst_ray.data.sources.lists.cells import counts_up, read_lines
+from sst_ray.data.sources.lists.selection import Document, UnusedFiles
 from sst_ray.data.sources.masks.paths import PicturePath, is_picture, plain
 from sst_ray.data.sources.names import TEXT_ENDINGS, some, without_ending
 from sst_ray.data.sources.parts import beside_part, most_held_out, part_named, words
-from sst_ray.data.sources.readers.cells import counts_up, read_lines
-from sst_ray.data.sources.readers.documents import Document, Unused
 from sst_ray.errors import InputError
 
 _VOC_FOLDER = "ImageSets/Segmentation"
@@ -87,7 +87,9 @@ def stated_pairs(lists: dict[str, list[Entry]], keys: list[str]) -> list[tuple[i
 class Division:
     """The part of each image, by its folder and by the lists. An image that the lists leave out has no entry."""
 
-    def __init__(self, source: str, keys: list[str], paths: list[PicturePath], names: Names, unused: Unused) -> None:
+    def __init__(
+        self, source: str, keys: list[str], paths: list[PicturePath], names: Names, unused: UnusedFiles
+    ) -> None:
         self._source, self._keys, self._paths, self._names, self._unused = source, keys, paths, names, unused
         self.notes: list[str] = []
 

@@ -1,1 +1,1 @@
-"""One reader for each layout and container."""
+"""Finds the images in archives, Parquet files and torchvision's data sets."""

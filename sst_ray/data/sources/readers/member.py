@@ -36,7 +36,7 @@ class Contents:
     tables: list[pa.Table] = field(default_factory=list)
     kinds: set[str] = field(default_factory=set)  # of the shards that hold images
     skipped: list[Skipped] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
     other_endings: Counter[str] = field(default_factory=Counter)
     _numbered: Counter[tuple[str, bool]] = field(default_factory=Counter, init=False)
 
@@ -66,5 +66,5 @@ class Contents:
         self.tables += other.tables
         self.kinds |= other.kinds
         self.skipped += other.skipped
-        self.doubts += other.doubts
+        self.problems += other.problems
         self.other_endings += other.other_endings

@@ -16,9 +16,9 @@ from sst_ray.data.fetching.ranges import open_range
 from sst_ray.data.fetching.unpack import Place
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.rows import make_rows, values
+from sst_ray.data.sources.lists.columns import image_columns, label_columns, part_columns, which_label
 from sst_ray.data.sources.names import some
 from sst_ray.data.sources.parts import part_named
-from sst_ray.data.sources.readers.columns import image_columns, label_columns, part_columns, which_label
 from sst_ray.data.sources.readers.member import DOCUMENT, Contents
 from sst_ray.errors import InputError, UnreadableImage
 from sst_ray.retries import retried
@@ -122,10 +122,10 @@ def _labels(name: str, parquet: pq.ParquetFile, options: ReadOptions, contents: 
     columns = label_columns(schema.names, options) or ([] if options.label_column else list(named))
     if len(columns) != 1:
         if columns or options.label_column:
-            contents.doubts.append(which_label(name, schema.names, options))
+            contents.problems.append(which_label(name, schema.names, options))
         return None
     if pa.types.is_nested(schema.field(columns[0]).type):
-        contents.doubts.append(
+        contents.problems.append(
             f"The column {columns[0]} of {name} is not one class for each image. "
             "Choose another with --set read.label_column=NAME."
         )

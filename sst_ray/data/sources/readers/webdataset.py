@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from sst_ray.data import large
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.rows import Skipped, counts
+from sst_ray.data.sources.lists.columns import label_columns
 from sst_ray.data.sources.names import is_document
-from sst_ray.data.sources.readers.columns import label_columns
 
 _MOST_SIDECAR_BYTES = 1 << 20
 

@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from sst_ray import storage
 from sst_ray.data.rows import values
+from sst_ray.data.sources.lists.cells import whole_number
 from sst_ray.data.sources.names import is_image, is_shard, without_ending
 from sst_ray.data.sources.parts import part_named
-from sst_ray.data.sources.readers.cells import whole_number
 
 _UPLOAD_PREFIX = re.compile(r"(?<=upload/)(\d+/)?[0-9a-f]{8}-")  # Label Studio puts it before a file's name
 
@@ -28,7 +28,7 @@ def resolve(folder: str, cell: str) -> str:
     return protocol + mark + posixpath.normpath(posixpath.join(inside, os.path.expanduser(path)))
 
 
-class Finder:
+class ImageLookup:
     """A cell may be any tail of an image's path, in any letter case, with or without the ending."""
 
     def __init__(self, rows: pa.Table) -> None:
@@ -105,28 +105,28 @@ class Finder:
         return path in (key, without_ending(key))
 
 
-class ListFinder:
+class ListLookup:
     """Finds the images of one list, which lies in the given folder."""
 
-    def __init__(self, finder: Finder, folder_url: str, folder_key: str) -> None:
-        self._finder, self._folder = finder, (folder_url, folder_key)
+    def __init__(self, lookup: ImageLookup, folder_url: str, folder_key: str) -> None:
+        self._lookup, self._folder = lookup, (folder_url, folder_key)
 
     def any_fit(self, cell: str, part: str | None) -> list[int]:
-        return self._finder.find(cell, *self._folder, part) or self._finder.find_by_stem(cell, part)
+        return self._lookup.find(cell, *self._folder, part) or self._lookup.find_by_stem(cell, part)
 
     def fits_exactly(self, cell: str) -> bool:
         """Whether nothing has to be cut from the cell for it to name an image."""
-        return self._finder.has_tail(cell)
+        return self._lookup.has_tail(cell)
 
     def find_all(self, cells: list[str], parts: list[str | None]) -> list[list[int]]:
         """Stems count only in a list that needs them often. The odd path that fits no image is a missing file."""
-        found = [self._finder.find(c, *self._folder, part) if c else [] for c, part in zip(cells, parts, strict=True)]
-        by_stem = {at: self._finder.find_by_stem(cells[at], parts[at]) for at, rows in enumerate(found) if not rows}
-        claims = defaultdict(set)  # dog/1.jpg and cat/1.jpg cannot both be the one 1.jpg that is here
+        found = [self._lookup.find(c, *self._folder, part) if c else [] for c, part in zip(cells, parts, strict=True)]
+        by_stem = {at: self._lookup.find_by_stem(cells[at], parts[at]) for at, rows in enumerate(found) if not rows}
+        named_by = defaultdict(set)  # dog/1.jpg and cat/1.jpg cannot both be the one 1.jpg that is here
         for at, cell in enumerate(cells if any(by_stem.values()) else []):
             if len(rows := found[at] or by_stem[at]) == 1:
-                claims[rows[0]].add(cell)
-        by_stem = {at: rows for at, rows in by_stem.items() if len(rows) > 1 or (rows and len(claims[rows[0]]) == 1)}
+                named_by[rows[0]].add(cell)
+        by_stem = {at: rows for at, rows in by_stem.items() if len(rows) > 1 or (rows and len(named_by[rows[0]]) == 1)}
         if 2 * len(by_stem) < sum(map(bool, found)):
             return found
         return [by_stem.get(at, rows) for at, rows in enumerate(found)]

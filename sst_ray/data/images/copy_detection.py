@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from sst_ray.data.images.copying import Copying, differ_in_size, explains
+from sst_ray.data.images.copy_noise import Alteration, differ_in_size, explains
 from sst_ray.data.images.signature import CHROMA, CHROMA_COUNT, DIGEST, FLAT, HEIGHT, LUMA, ON_AXIS, ORDER, STEP, WIDTH
 
 _COARSE = slice(1, int(np.sum(ORDER < 8)))
@@ -28,7 +28,7 @@ _FLAT, _FLATTER, _BLANK = 0.65, 0.2, 0.99  # shares of pixels that equal their n
 _LEAST_TRACE = 0.3  # a correlation
 
 
-class Lookalikes:
+class CopyDetector:
     """Known images, indexed to tell whether others are copies of them."""
 
     def __init__(self, known: np.ndarray) -> None:
@@ -66,14 +66,14 @@ class Lookalikes:
         stands_out &= _may_differ(copy, original) | (distance <= _FAR_NEARER * distances[rows, _RIVAL])
         pairs = np.flatnonzero((distance == 0) | stands_out | _has_lost_grain(copy, original))
         found = np.zeros(len(candidates), bool)
-        found[rows[pairs[explains(copy[pairs], original[pairs], Copying.AS_SHOWN)]]] = True
+        found[rows[pairs[explains(copy[pairs], original[pairs], Alteration.AS_SHOWN)]]] = True
 
         # A file does not show all that was done to it. The further off all rivals are, the more is allowed.
         pairs = np.flatnonzero(stands_out & ~found[rows])
-        pairs = pairs[explains(copy[pairs], original[pairs], Copying.PIXELS_SKIPPED)]
+        pairs = pairs[explains(copy[pairs], original[pairs], Alteration.PIXELS_SKIPPED)]
         rivals = self._tree.query(points[rows[pairs]], [_RIVAL + 1], _SLACK)[0][:, 0]
         needed = np.select(
-            [explains(copy[pairs], original[pairs], Copying.RESAVED), differ_in_size(copy[pairs], original[pairs])],
+            [explains(copy[pairs], original[pairs], Alteration.RESAVED), differ_in_size(copy[pairs], original[pairs])],
             [_NEARER_IF_RESAVED, _FAR_NEARER],
             _NEARER_IF_ONE_SIZE,
         )

@@ -16,6 +16,7 @@ from sst_ray.data.options import ReadOptions
 from sst_ray.data.rows import Skipped, values, with_columns
 from sst_ray.data.sources.contents import file_rows, find_contents
 from sst_ray.data.sources.files import find_files
+from sst_ray.data.sources.lists.selection import UnusedFiles, read_documents
 from sst_ray.data.sources.masks.class_tables import ClassTable, may_be_table, read_table
 from sst_ray.data.sources.masks.matching import Pairing, pair
 from sst_ray.data.sources.masks.paths import PicturePath, is_picture, parse
@@ -29,7 +30,6 @@ from sst_ray.data.sources.names import (
     may_hold_labels,
     without_ending,
 )
-from sst_ray.data.sources.readers.documents import Unused, read_documents
 from sst_ray.errors import InputError
 
 _READ_ENDINGS = (*LIST_ENDINGS, *TEXT_ENDINGS, ".json")
@@ -42,12 +42,12 @@ _DRAW = "Polygons, boxes and run lengths must first be drawn as PNG masks."
 
 
 @dataclass
-class Inventory:
+class SourceFiles:
     pictures: pa.Table
     skipped: list[Skipped]
     lists: dict[str, list[Entry]] = field(default_factory=dict)
     tables: list[ClassTable] = field(default_factory=list)
-    unused: Unused = field(default_factory=Unused)
+    unused: UnusedFiles = field(default_factory=UnusedFiles)
 
     @cached_property
     def keys(self) -> list[str]:
@@ -61,11 +61,11 @@ class Inventory:
         return pair(self.paths, task, partial(look_like_masks, self.pictures), stated_pairs(self.lists, self.keys))
 
 
-def take_inventory(source: str, location: str, cache: str | None, options: ReadOptions) -> Inventory:
+def read_source_files(source: str, location: str, cache: str | None, options: ReadOptions) -> SourceFiles:
     """`location` is the source without its ?split=."""
-    files = find_files(location)
-    is_loose = [not (is_image(file.name) or is_archive(file.name) or is_unsupported(file.name)) for file in files]
-    loose, rest = ([file for file, own in zip(files, is_loose, strict=True) if own == kind] for kind in (True, False))
+    found = find_files(location)
+    is_loose = [not (is_image(file.name) or is_archive(file.name) or is_unsupported(file.name)) for file in found]
+    loose, rest = ([file for file, own in zip(found, is_loose, strict=True) if own == kind] for kind in (True, False))
     contents = find_contents(source, rest, cache, options)
     rows = pa.concat_tables([*contents.tables, file_rows(source, loose)]).combine_chunks()
     rows = with_columns(rows, label=None, decoding=options.decoding())
@@ -75,9 +75,9 @@ def take_inventory(source: str, location: str, cache: str | None, options: ReadO
     # An archive's index has only the first few.
     cut_short = in_archives if len(in_archives) < contents.other_endings[".npy"] else []
     wanted = [is_picture(key) and key not in cut_short for key in keys]
-    inventory = Inventory(rows.filter(pa.array(wanted, pa.bool_())), contents.skipped)
+    files = SourceFiles(rows.filter(pa.array(wanted, pa.bool_())), contents.skipped)
     for key in cut_short[:1]:
-        inventory.unused.add(f"{key} with those like it", "only a few arrays are read from an archive", "Unpack it.")
+        files.unused.add(f"{key} with those like it", "only a few arrays are read from an archive", "Unpack it.")
 
     names = Names({key: at for at, key in enumerate(keys) if is_picture(key)} if not all(wanted) else {})
     worth_reading = []
@@ -85,27 +85,27 @@ def take_inventory(source: str, location: str, cache: str | None, options: ReadO
         if is_picture(key) or not (may_hold_labels(key) or key.lower().endswith((*LIST_ENDINGS, ".parquet"))):
             continue
         if names.find(without_ending(posixpath.basename(key))) and not may_be_table(key, size):
-            inventory.unused.add(key, "the labels of an image are read only from a picture or an array", _DRAW)
+            files.unused.add(key, "the labels of an image are read only from a picture or an array", _DRAW)
         elif key.lower().endswith(_READ_ENDINGS) and size <= _MOST_LIST_BYTES:
             worth_reading.append(at)
         else:
-            inventory.unused.add(key, _NOT_READ, _DRAW)
+            files.unused.add(key, _NOT_READ, _DRAW)
     for document in read_documents(source, rows.take(pa.array(worth_reading, pa.int64()))):
         key, content = document.key, document.content
         table = read_table(key, content.decode("utf-8-sig", "replace")) if may_be_table(key, len(content)) else None
         if table and 2 * sum(bool(names.find(entry.name)) for entry in table.entries) < len(table.entries):
-            inventory.tables.append(table._replace(key=f"{key} in {source}"))
+            files.tables.append(table._replace(key=f"{key} in {source}"))
             continue
         try:
             entries = read_entries(document)
         except InputError as error:
-            inventory.unused.add(key, "it cannot be read", str(error))
+            files.unused.add(key, "it cannot be read", str(error))
             continue
         if entries:
-            inventory.lists[key] = entries
+            files.lists[key] = entries
         else:
-            inventory.unused.add(key, _NOT_READ, _DRAW * bool(content.strip()))
-    return inventory
+            files.unused.add(key, _NOT_READ, _DRAW * bool(content.strip()))
+    return files
 
 
 def look_like_masks(rows: pa.Table, places: list[int]) -> bool:

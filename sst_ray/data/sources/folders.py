@@ -25,7 +25,7 @@ _IMG2DATASET_KEY = r"(^|/)\d{5}/\d{9,}\.\w+$"  # the name is the number of the s
 
 
 def annotate(listing: Listing, options: ReadOptions, find_parts: bool) -> list[str]:
-    """Fills in parts and, where the files gave none, labels. Returns its doubts about those labels."""
+    """Fills in parts and, where the files gave none, labels. Returns its problems about those labels."""
     rows = listing.rows
     names, places = _folders(rows)
     paths = [tuple(folder.split("/")) if folder else () for folder in names]
@@ -53,7 +53,7 @@ def annotate(listing: Listing, options: ReadOptions, find_parts: bool) -> list[s
     listing.rows = _filled(with_columns(listing.rows, label=None), "label", labels, places)
     if any(labels):
         listing.layout = CLASS_FOLDERS
-    return [] if options.class_level else _doubts(rows["source"][0].as_py(), paths)
+    return [] if options.class_level else _problems(rows["source"][0].as_py(), paths)
 
 
 def _folders(rows: pa.Table) -> tuple[list[str], list[np.ndarray]]:
@@ -158,7 +158,7 @@ def _drop_holders(names: list[str | None], parts: list[str | None], options: Rea
     return [label(name, part) for name, part in zip(names, parts, strict=True)]
 
 
-def _doubts(source: str, paths: list[Path]) -> list[str]:
+def _problems(source: str, paths: list[Path]) -> list[str]:
     below: dict[str, set[str]] = defaultdict(set)
     for path in filter(None, paths):
         below[path[0]].update(name for name in path[1:2] if not is_shard(name))

@@ -20,13 +20,13 @@ Cell = str | tuple[str, float | None]  # text, or text and the number that it so
 
 
 @dataclass
-class Standings:
+class Table:
     header: list[str]
     rows: list[list[str]]
     numbers: list[list[float | None]] = field(default_factory=list)
 
     @classmethod
-    def of(cls, rows: list[dict[str, Cell]]) -> "Standings":
+    def of(cls, rows: list[dict[str, Cell]]) -> "Table":
         """Without the columns that are empty."""
         pairs = [
             {title: (cell, None) if isinstance(cell, str) else cell for title, cell in row.items()} for row in rows
@@ -65,13 +65,13 @@ def _too_early(summary: dict[str, Any]) -> bool:
     return summary["command"] == "train" and summary["status"] != "done" and len(summary["models"]) < 2
 
 
-def of_summary(summary: dict[str, Any]) -> Standings:
+def of_summary(summary: dict[str, Any]) -> Table:
     return _of_trials(summary) if summary["command"] == "sweep" else _of_models(summary)
 
 
-def _of_models(summary: dict[str, Any]) -> Standings:
+def _of_models(summary: dict[str, Any]) -> Table:
     scale = SCALES[summary["metric"]]
-    return Standings.of(
+    return Table.of(
         [
             {
                 "Model": model["name"] + " (delivered)" * (model["key"] == summary["final"]["key"]),
@@ -88,10 +88,10 @@ def _of_models(summary: dict[str, Any]) -> Standings:
     )
 
 
-def _of_trials(summary: dict[str, Any]) -> Standings:
+def _of_trials(summary: dict[str, Any]) -> Table:
     scale, best = SCALES[summary["metric"]], (summary["best"] or {}).get("name")
     several_seeds = len({trial["seed"] for trial in summary["trials"]}) > 1
-    return Standings.of(
+    return Table.of(
         [
             {
                 "Trial": trial["name"] + " (best)" * (trial["name"] == best),
@@ -111,7 +111,7 @@ def _of_trials(summary: dict[str, Any]) -> Standings:
     )
 
 
-def of_runs(runs: list[StoredRun]) -> Standings:
+def of_runs(runs: list[StoredRun]) -> Table:
     rows: list[dict[str, Cell]] = []
     for name, summary in zip(names_of(runs), (run.summary for run in runs), strict=True):
         final, scale, change = summary["final"], SCALES[summary["metric"]], gain(summary)
@@ -133,7 +133,7 @@ def of_runs(runs: list[StoredRun]) -> Standings:
                 "Cost": dollars(summary["cost_usd"]),
             }
         )
-    return Standings.of(rows)
+    return Table.of(rows)
 
 
 def of_estimate(estimate: dict[str, Any]) -> list[str]:
@@ -150,7 +150,7 @@ def of_estimate(estimate: dict[str, Any]) -> list[str]:
     ]
     spent = words.spent(estimate["seconds"], estimate["cost_usd"])
     total = f"In all: {spent}, and {_bytes(estimate['storage_bytes'])} of storage."
-    return [*Standings.of(rows).lines(), *estimate["notes"], total]
+    return [*Table.of(rows).lines(), *estimate["notes"], total]
 
 
 def names_of(runs: list[StoredRun]) -> list[str]:

@@ -11,31 +11,31 @@ from sst_ray.data.images.encoding import Encoding, read_mask
 from sst_ray.data.images.load import read_each
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.rows import targets_of
-from sst_ray.data.sources.masks.census import Census
 from sst_ray.data.sources.masks.class_tables import ClassTable
 from sst_ray.data.sources.masks.classes import refuse_other_encoding, refuse_other_names
+from sst_ray.data.sources.masks.values import MaskValues
 from sst_ray.errors import InputError
 
 T = TypeVar("T")
 _MASK_REMEDY = "Mend it, or name all classes with `classes` and the values to leave out with --ignore-label."
 
 
-def take_census(*tables: pa.Table) -> Census:
-    census = Census()
+def read_mask_values(*tables: pa.Table) -> MaskValues:
+    masks = MaskValues()
     for rows in tables:
         for at, mask in _each_target(rows, read_mask, "Mend it."):
-            census.add(_target_name(rows, at), mask)
-    return census
+            masks.add(_target_name(rows, at), mask)
+    return masks
 
 
-def check_judged(
+def check_eval_labels(
     rows: pa.Table, tables: Sequence[ClassTable], encoding: Encoding, classes: list[str], format_1: bool = False
 ) -> None:
     """Refuses labels to score a model on that do not mean what its own did. `format_1` was less strict."""
     if encoding.kind != "normals" and not format_1:
         refuse_other_names(tables, encoding, classes)
         if encoding.blurred or 255 in encoding.ignored:
-            refuse_other_encoding(take_census(rows), encoding)
+            refuse_other_encoding(read_mask_values(rows), encoding)
     usual_shape(rows, encoding)
 
 

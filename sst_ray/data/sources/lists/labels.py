@@ -7,22 +7,22 @@ from functools import cached_property
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.rows import Listing, Skipped, refuse_mostly_unreadable, values, with_columns
 from sst_ray.data.sources.class_names import spellings
-from sst_ray.data.sources.names import some
-from sst_ray.data.sources.parts import most_held_out
-from sst_ray.data.sources.readers import division, spaces
-from sst_ray.data.sources.readers.cells import counts_up, is_plain_text, read_lines
-from sst_ray.data.sources.readers.documents import (
+from sst_ray.data.sources.lists import spaces, splits
+from sst_ray.data.sources.lists.cells import counts_up, is_plain_text, read_lines
+from sst_ray.data.sources.lists.lookup import ImageLookup, ListLookup
+from sst_ray.data.sources.lists.parsing import ParsedList, parse_list
+from sst_ray.data.sources.lists.selection import (
     CHOOSE,
     GUESSES,
     Document,
-    Unused,
+    UnusedFiles,
     is_named,
     is_named_exactly,
     is_plainly_a_list,
     own_output,
 )
-from sst_ray.data.sources.readers.finder import Finder, ListFinder
-from sst_ray.data.sources.readers.sheet import Sheet, read_sheet
+from sst_ray.data.sources.names import some
+from sst_ray.data.sources.parts import most_held_out
 from sst_ray.errors import InputError
 
 CONFLICT = "it is listed with conflicting labels"
@@ -32,51 +32,53 @@ _Given = dict[int, set[str]]  # each listed row's labels
 class Lists:
     """Applies lists to a listing. A list that is the source also decides which images belong."""
 
-    def __init__(self, source: str, listing: Listing, options: ReadOptions, is_source: bool, unused: Unused) -> None:
+    def __init__(
+        self, source: str, listing: Listing, options: ReadOptions, is_source: bool, unused: UnusedFiles
+    ) -> None:
         self._source, self._listing, self._options = source, listing, options
         self._is_source, self._unused = is_source, unused
         self.with_labels: list[str] = []  # the lists that have labels, or may have
 
     @cached_property
-    def _finder(self) -> Finder:
-        return Finder(self._listing.rows)
+    def _lookup(self) -> ImageLookup:
+        return ImageLookup(self._listing.rows)
 
     def annotate(self, documents: list[Document]) -> bool:
         """Returns whether the lists gave the labels."""
         listing, options = self._listing, self._options
         is_undivided = listing.rows["part"].null_count == len(listing.rows)
-        parts = division.parts_of_lists([document.key for document in documents], by_folder=is_undivided)
+        parts = splits.parts_of_lists([document.key for document in documents], by_folder=is_undivided)
         is_only_source = self._is_source and len(documents) == 1
-        sheets = [sheet for own in documents if (sheet := self._read(own, parts[own.key], is_only_source))]
-        if not sheets:
+        lists = [parsed for own in documents if (parsed := self._read(own, parts[own.key], is_only_source))]
+        if not lists:
             return False
-        self._take_parts(sheets)
-        labels = self._spelled_alike(values(listing.rows["label"]), sheets)
-        self._drop_foreign_labels(sheets, labels)
-        given = {} if options.labels == "folders" else self._labels_given(sheets)
-        self.with_labels += [sheet.name for sheet in sheets if sheet.has_labels or sheet.doubt or sheet.hint]
+        self._take_parts(lists)
+        labels = self._spelled_alike(values(listing.rows["label"]), lists)
+        self._drop_foreign_labels(lists, labels)
+        given = {} if options.labels == "folders" else self._labels_given(lists)
+        self.with_labels += [parsed.name for parsed in lists if parsed.has_labels or parsed.problem or parsed.hint]
         is_chosen = self._is_source or options.labels is not None or options.label_column is not None
-        is_used = bool(given) and (is_chosen or self._overrules(sheets, given, labels))
+        is_used = bool(given) and (is_chosen or self._overrules(lists, given, labels))
         labels = [None] * len(labels) if is_used else labels
         added = {at for at in given if labels[at] is None}
         for at in added:
             labels[at] = min(given[at])
         if is_used:
-            listing.layout = f"labels in {some((sheet.name for sheet in sheets if sheet.has_labels), 3)}"
-        for sheet in sheets:
-            self._mention(sheet, added, is_used or len(set(labels) - {None}) > 1, is_used)
+            listing.layout = f"labels in {some((parsed.name for parsed in lists if parsed.has_labels), 3)}"
+        for parsed in lists:
+            self._mention(parsed, added, is_used or len(set(labels) - {None}) > 1, is_used)
 
         conflicts = {at: own for at, own in given.items() if len(own) > 1}
         listing.skipped += [
-            Skipped(self._source, self._finder.keys[at], f"{CONFLICT}: {some(sorted(own))}")
+            Skipped(self._source, self._lookup.keys[at], f"{CONFLICT}: {some(sorted(own))}")
             for at, own in conflicts.items()
         ]
-        listed = {entry.found[0] for sheet in sheets for entry in sheet.entries if len(entry.found) == 1}
+        listed = {entry.found[0] for parsed in lists for entry in parsed.entries if len(entry.found) == 1}
         kept = [at not in conflicts and (at in listed or not self._is_source) for at in range(len(labels))]
         listing.rows = with_columns(listing.rows, label=labels).filter(kept)
         return is_used
 
-    def _read(self, document: Document, part: str | None, is_only_source: bool) -> Sheet | None:
+    def _read(self, document: Document, part: str | None, is_only_source: bool) -> ParsedList | None:
         key, options = document.key, self._options
         is_asked_for = self._is_source or is_named(key, options)
         is_tentative = not (is_asked_for or is_plainly_a_list(key))
@@ -90,21 +92,21 @@ class Lists:
             remedy = "If you have corrected them, add --set read.labels=NAME." if reason == GUESSES else ""
             self._unused.add(key, reason, remedy)
             return None
-        finder = ListFinder(self._finder, document.folder, posixpath.dirname(key))
+        lookup = ListLookup(self._lookup, document.folder, posixpath.dirname(key))
         if is_plain_text(key):
-            lines = spaces.best_reading(lines, document.content, finder)
-        sheet = read_sheet(key, lines, finder, part, options)
-        sheet.is_tentative = is_tentative
-        if reason == GUESSES and sheet.has_labels:
-            sheet.note = f"The labels in {key} are a model's predictions, unless you have corrected them."
-        if not is_asked_for and self._numbers_classes(sheet):
+            lines = spaces.best_reading(lines, document.content, lookup)
+        parsed = parse_list(key, lines, lookup, part, options)
+        parsed.is_tentative = is_tentative
+        if reason == GUESSES and parsed.has_labels:
+            parsed.note = f"The labels in {key} are a model's predictions, unless you have corrected them."
+        if not is_asked_for and self._numbers_classes(parsed):
             self._unused.add(key, "it numbers classes, not images", "If not, add --set read.labels=NAME.")
-        elif sheet.doubt and (is_tentative or not sheet.entries):
-            self._cannot_use(key, sheet.doubt, is_tentative)
-        elif is_tentative and 2 * sum(len(entry.found) == 1 for entry in sheet.entries) < len(sheet.entries):
+        elif parsed.problem and (is_tentative or not parsed.entries):
+            self._cannot_use(key, parsed.problem, is_tentative)
+        elif is_tentative and 2 * sum(len(entry.found) == 1 for entry in parsed.entries) < len(parsed.entries):
             self._unused.add(key, "most of its lines name no image, or several")
-        elif sheet.entries:
-            return sheet
+        elif parsed.entries:
+            return parsed
         elif self._is_source:
             example = f" Its last line is: {some(lines[-1].cells)}." if lines else ""
             raise InputError(
@@ -125,82 +127,82 @@ class Lists:
             self._unused.add(key, "it cannot be read as a list", cause)
         else:
             self.with_labels.append(key)
-            self._listing.doubts.append(f"{cause} If it holds no labels, add --set read.labels=folders.")
+            self._listing.problems.append(f"{cause} If it holds no labels, add --set read.labels=folders.")
 
-    def _numbers_classes(self, sheet: Sheet) -> bool:
+    def _numbers_classes(self, parsed: ParsedList) -> bool:
         """Whether it is `0,cat` and `1,dog`, beside many images of which two are called 0 and 1."""
-        labels = {entry.label for entry in sheet.entries if entry.found}
-        is_one_each = None not in labels and len(labels) == sum(bool(entry.found) for entry in sheet.entries)
-        is_short = 2 * len(sheet.entries) <= len(self._listing.rows)
-        return is_one_each and is_short and not sheet.has_parts and counts_up([entry.cell for entry in sheet.entries])
+        labels = {entry.label for entry in parsed.entries if entry.found}
+        is_one_each = None not in labels and len(labels) == sum(bool(entry.found) for entry in parsed.entries)
+        is_short = 2 * len(parsed.entries) <= len(self._listing.rows)
+        return is_one_each and is_short and not parsed.has_parts and counts_up([entry.cell for entry in parsed.entries])
 
-    def _take_parts(self, sheets: list[Sheet]) -> None:
-        divisions = [{at: e.part for e in sheet.entries if e.part for at in e.found} for sheet in sheets]
+    def _take_parts(self, lists: list[ParsedList]) -> None:
+        divisions = [{at: e.part for e in parsed.entries if e.part for at in e.found} for parsed in lists]
         parts = values(self._listing.rows["part"])
-        is_folds = division.are_folds(divisions)
-        is_division = division.is_division(divisions, len(parts))
-        for sheet, own in zip(sheets, divisions, strict=True):
+        is_folds = splits.are_folds(divisions)
+        is_division = splits.is_division(divisions, len(parts))
+        for parsed, own in zip(lists, divisions, strict=True):
             if own and is_folds:
                 remedy = "Choose one with a pattern, as in --set read.labels='*1.txt'."
-                self._unused.add(sheet.name, "lists divide the images in several ways", remedy, "The parts in ")
-            if is_folds or (sheet.is_tentative and not is_division):
-                sheet.drop("part")
+                self._unused.add(parsed.name, "lists divide the images in several ways", remedy, "The parts in ")
+            if is_folds or (parsed.is_tentative and not is_division):
+                parsed.drop("part")
                 continue
             for at, part in own.items():
                 parts[at] = most_held_out(parts[at], part)
         self._listing.rows = with_columns(self._listing.rows, part=parts)
 
-    def _drop_foreign_labels(self, sheets: list[Sheet], labels: list[str | None]) -> None:
+    def _drop_foreign_labels(self, lists: list[ParsedList], labels: list[str | None]) -> None:
         """What a tentative list has beside its images counts only if it could be the classes that others give."""
         known = set(filter(None, labels))
-        known = set().union(known if len(known) > 1 else (), *(s.labels for s in sheets if not s.is_tentative))
-        for sheet in sheets:
-            if sheet.is_tentative and sheet.is_guess and known and known.isdisjoint(sheet.labels):
-                sheet.drop("label")
-                self._unused.add(sheet.name, "the source has other classes", CHOOSE, "The labels in ")
+        known = set().union(known if len(known) > 1 else (), *(s.labels for s in lists if not s.is_tentative))
+        for parsed in lists:
+            if parsed.is_tentative and parsed.is_guess and known and known.isdisjoint(parsed.labels):
+                parsed.drop("label")
+                self._unused.add(parsed.name, "the source has other classes", CHOOSE, "The labels in ")
 
-    def _spelled_alike(self, labels: list[str | None], sheets: list[Sheet]) -> list[str | None]:
-        """Respells the sheets and the folders' labels, so that two forms of an accent are no disagreement."""
-        names = {*labels, *(entry.label for sheet in sheets for entry in sheet.entries)}
+    def _spelled_alike(self, labels: list[str | None], lists: list[ParsedList]) -> list[str | None]:
+        """Respells the lists and the folders' labels, so that two forms of an accent are no disagreement."""
+        names = {*labels, *(entry.label for parsed in lists for entry in parsed.entries)}
         spelling = spellings(filter(None, names))
         if all(old == new for old, new in spelling.items()):
             return labels
-        for sheet in sheets:
-            sheet.entries = [entry._replace(label=spelling.get(entry.label or "")) for entry in sheet.entries]
+        for parsed in lists:
+            parsed.entries = [entry._replace(label=spelling.get(entry.label or "")) for entry in parsed.entries]
         return [spelling.get(label or "") for label in labels]
 
-    def _labels_given(self, sheets: list[Sheet]) -> _Given:
+    def _labels_given(self, lists: list[ParsedList]) -> _Given:
         """Lines that name no image, or several, are reported."""
         given: _Given = defaultdict(set)
         giver: dict[int, str] = {}
-        for sheet in sheets:
+        for parsed in lists:
             lost = []
-            for line, cell, found, label, _ in sheet.entries:
+            for line, cell, found, label, _ in parsed.entries:
                 if len(found) != 1:
                     cause = f"fits {len(found)} files. Give more of its path" if found else "is not among the images"
-                    lost.append(Skipped(self._source, cell, f"it is listed in {sheet.name}, line {line}, and {cause}"))
+                    lost.append(Skipped(self._source, cell, f"it is listed in {parsed.name}, line {line}, and {cause}"))
                 elif label is not None:
                     at = found[0]
-                    if giver.setdefault(at, sheet.name) != sheet.name and label not in given[at]:
-                        sheet.doubt = (
-                            f"{giver[at]} and {sheet.name} give {cell} different labels. "
+                    if giver.setdefault(at, parsed.name) != parsed.name and label not in given[at]:
+                        parsed.problem = (
+                            f"{giver[at]} and {parsed.name} give {cell} different labels. "
                             "Choose a list with --set read.labels=NAME."
                         )
                     else:
                         given[at].add(label)
             self._listing.skipped += lost
             try:
-                refuse_mostly_unreadable(len(sheet.entries) - len(lost), lost)
+                refuse_mostly_unreadable(len(parsed.entries) - len(lost), lost)
             except InputError as error:
                 if self._is_source:
                     raise
-                sheet.doubt = str(error)
-            if sheet.doubt:
-                self._listing.doubts.append(sheet.doubt)
+                parsed.problem = str(error)
+            if parsed.problem:
+                self._listing.problems.append(parsed.problem)
         return given
 
-    def _overrules(self, sheets: list[Sheet], given: _Given, labels: list[str | None]) -> bool:
-        """Whether lists replace the labels of folders. Where either could be meant, that is a doubt.
+    def _overrules(self, lists: list[ParsedList], given: _Given, labels: list[str | None]) -> bool:
+        """Whether lists replace the labels of folders. Where either could be meant, that is a problem.
 
         Where they only add to them, `given` and `labels` are brought to the same names.
         """
@@ -219,33 +221,33 @@ class Lists:
             for at, own in given.items():  # the same classes: names are of more use than numbers
                 given[at] = {folder_of.get(label, label) for label in own}
             return False
-        sheet = next(sheet for sheet in sheets if sheet.has_labels)
-        if listed & set(by_folder) or (sheet.is_guess and len(by_folder) > 1 and not is_renaming):
+        parsed = next(parsed for parsed in lists if parsed.has_labels)
+        if listed & set(by_folder) or (parsed.is_guess and len(by_folder) > 1 and not is_renaming):
             at = differing[0]
-            sheet = next(sheet for sheet in sheets if any(e.label and e.found == [at] for e in sheet.entries))
-            self._listing.doubts.append(
-                f"In {self._source}, {self._finder.keys[at]} is {labels[at]} by its folder and {some(given[at])} by a "
-                f"list. Choose with --set read.labels=folders or --set read.labels={posixpath.basename(sheet.name)}."
+            parsed = next(parsed for parsed in lists if any(e.label and e.found == [at] for e in parsed.entries))
+            self._listing.problems.append(
+                f"In {self._source}, {self._lookup.keys[at]} is {labels[at]} by its folder and {some(given[at])} by a "
+                f"list. Choose with --set read.labels=folders or --set read.labels={posixpath.basename(parsed.name)}."
             )
         return True
 
-    def _mention(self, sheet: Sheet, added: set[int], has_classes: bool, is_used: bool) -> None:
+    def _mention(self, parsed: ParsedList, added: set[int], has_classes: bool, is_used: bool) -> None:
         """Says what became of a list. `added` are the rows that have their labels from lists."""
-        if sheet.undivided:
-            self._unused.add(sheet.undivided, "it names no parts", "To divide the images, write train, val or test.")
+        if parsed.undivided:
+            self._unused.add(parsed.undivided, "it names no parts", "To divide the images, write train, val or test.")
         if self._options.labels == "folders":
-            if sheet.has_labels or not sheet.has_parts:
-                self._unused.add(sheet.name, "read.labels is folders", what="The labels in " * sheet.has_parts)
-        elif sheet.hint:
-            if not (is_used or sheet.is_tentative) and (not has_classes or self._options.label_column):
-                self._listing.doubts.append(sheet.hint)
+            if parsed.has_labels or not parsed.has_parts:
+                self._unused.add(parsed.name, "read.labels is folders", what="The labels in " * parsed.has_parts)
+        elif parsed.hint:
+            if not (is_used or parsed.is_tentative) and (not has_classes or self._options.label_column):
+                self._listing.problems.append(parsed.hint)
             else:
-                what = "The other columns of " * sheet.has_parts
-                self._unused.add(sheet.name, "no column is clearly the label", sheet.hint, what)
-        elif any(entry.label and added.intersection(entry.found) for entry in sheet.entries):
-            self._listing.notes += filter(None, [sheet.note])
-        elif not (sheet.doubt or sheet.has_parts or self._is_source or sheet.name in self._unused):
-            self._unused.add(sheet.name, "it adds no label to those of the images")
+                what = "The other columns of " * parsed.has_parts
+                self._unused.add(parsed.name, "no column is clearly the label", parsed.hint, what)
+        elif any(entry.label and added.intersection(entry.found) for entry in parsed.entries):
+            self._listing.notes += filter(None, [parsed.note])
+        elif not (parsed.problem or parsed.has_parts or self._is_source or parsed.name in self._unused):
+            self._unused.add(parsed.name, "it adds no label to those of the images")
 
 
 def _listed_by_folder(given: _Given, labels: list[str | None]) -> dict[str, set[str]]:

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from sst_ray.data.options import ReadOptions
+from sst_ray.data.sources.lists import columns
+from sst_ray.data.sources.lists.cells import Line, counts_up, is_fraction, sample_of, whole_number
 from sst_ray.data.sources.names import is_image, some
-from sst_ray.data.sources.readers import columns
-from sst_ray.data.sources.readers.cells import Line, counts_up, is_fraction, sample_of, whole_number
 
 _TITLE_LINES = 30
 _FEW_LINES = 5
@@ -16,11 +16,11 @@ _RIVAL_SHARE = 0.8  # of the images that the best column names; ages and grades 
 Find = Callable[[str], list[int]]
 
 
-class Outline(NamedTuple):
+class ImageColumn(NamedTuple):
     header: Line | None
     image: int
     body: list[Line]
-    doubt: str | None = None  # why another column could be meant
+    problem: str | None = None  # why another column could be meant
 
 
 class _Column(NamedTuple):
@@ -51,7 +51,7 @@ class _Column(NamedTuple):
         return self.title or str(self.at + 1)
 
 
-def find_outline(name: str, lines: list[Line], find: Find, options: ReadOptions) -> Outline | None:
+def find_image_column(name: str, lines: list[Line], find: Find, options: ReadOptions) -> ImageColumn | None:
     """None for a list that names none of the images."""
     hits: dict[int, int] = defaultdict(int)
     for at, cell in sorted({pair for line in sample_of(lines) for pair in enumerate(line.cells)}):
@@ -62,26 +62,26 @@ def find_outline(name: str, lines: list[Line], find: Find, options: ReadOptions)
     header, body = _header_and_body(lines, max(hits, key=hits.__getitem__), find, options)
     titles, chosen = header.cells if header else [], options.image_column or ""
     if chosen and (named := columns.image_columns(titles, options)):
-        return Outline(header, titles.index(named[0]), body)
+        return ImageColumn(header, titles.index(named[0]), body)
     if chosen.isdecimal():
-        return Outline(header, int(chosen) - 1, body)
+        return ImageColumn(header, int(chosen) - 1, body)
     width = max((len(line.cells) for line in body), default=0)
     every = [_column(at, header, body, find if at in hits else lambda _: []) for at in range(width)]
     likeliest = _likeliest(every)
     if not likeliest:
         return None
-    image, doubt = likeliest[0], None
+    image, problem = likeliest[0], None
     if not all(_agree(image, other) for other in likeliest[1:]):
-        doubt = (
+        problem = (
             f"In {name}, the images could be named by any of the columns {some(map(str, likeliest))}. "
             "Say which with --set read.image_column=NAME, or with its number."
         )
     elif _is_one_off(image, body, find):
-        doubt = (
+        problem = (
             f"In {name}, the column {image} counts from {image.cells[0]}, and the images' numbers seem to be one off. "
             f"Correct it, or confirm it with --set read.image_column={image.at + 1}."
         )
-    return Outline(header, image.at, body, doubt)
+    return ImageColumn(header, image.at, body, problem)
 
 
 def _header_and_body(lines: list[Line], image: int, find: Find, options: ReadOptions) -> tuple[Line | None, list[Line]]:

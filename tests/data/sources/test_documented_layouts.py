@@ -11,7 +11,7 @@ from made_sources import build, parquet_of, picture
 from sst_ray.api.check import check, describe
 from sst_ray.data.options import ReadOptions
 
-PAGE = (Path(__file__).parents[2] / "docs" / "data.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs" / "data.md").read_text()
 EXAMPLES = re.findall(r"```text\n(.*?)```\n```console\n\$ (.*?)\n(.*?)```", PAGE, re.DOTALL)
 
 

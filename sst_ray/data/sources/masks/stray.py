@@ -16,8 +16,8 @@ from sst_ray.data.fetching.fetch import fetch
 from sst_ray.data.images.decode import decode
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.rows import Listing, values
+from sst_ray.data.sources.lists.selection import STEM
 from sst_ray.data.sources.names import some, without_ending
-from sst_ray.data.sources.readers.documents import STEM
 from sst_ray.errors import UnreadableImage
 
 _WORDS = r"(?:masks?|seg|segmentations?|segmaps?|gt|ground[-_ ]?truths?|labels?|annotations?|annot|trimaps?)"

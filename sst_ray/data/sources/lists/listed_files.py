@@ -7,10 +7,10 @@ import pyarrow as pa
 from sst_ray import storage
 from sst_ray.data.rows import File
 from sst_ray.data.sources.files import look_up_on_web
+from sst_ray.data.sources.lists.cells import read_lines
+from sst_ray.data.sources.lists.lookup import ImageLookup, ListLookup, resolve
+from sst_ray.data.sources.lists.selection import Document
 from sst_ray.data.sources.names import is_image, safe_key
-from sst_ray.data.sources.readers.cells import read_lines
-from sst_ray.data.sources.readers.documents import Document
-from sst_ray.data.sources.readers.finder import Finder, ListFinder, resolve
 from sst_ray.stores.addresses import is_web
 
 _MOST_LINKS = 100_000  # each costs a request whenever the source is listed
@@ -28,8 +28,8 @@ def linked_files(documents: list[Document], downloaded: pa.Table) -> list[File]:
     }
     if len(links) > _MOST_LINKS or len({url.split("/")[2].rpartition("@")[2] for url in links}) != 1:
         return []
-    finder = Finder(downloaded)
-    if any(ListFinder(finder, folder, "").any_fit(cell, None) for cell, folder in links.values()):
+    lookup = ImageLookup(downloaded)
+    if any(ListLookup(lookup, folder, "").any_fit(cell, None) for cell, folder in links.values()):
         return []
     names = {url: safe_key(unquote(urlsplit(url).path)) for url in map(storage.absolute, links)}
     # Cells find their rows by the path, so images that differ only in the query could not be told apart.

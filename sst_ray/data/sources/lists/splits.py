@@ -5,9 +5,9 @@ import re
 import unicodedata
 from collections import Counter
 
+from sst_ray.data.sources.lists import columns, one_hot
 from sst_ray.data.sources.names import without_ending
 from sst_ray.data.sources.parts import part_named, words
-from sst_ray.data.sources.readers import columns, ticks
 
 _HELD_OUT = ("val", "test")
 _RUN_TOGETHER = re.compile(r"(?i)(train|val|test)(?=list|files|images|split|labels|data|val)")
@@ -39,7 +39,7 @@ def parts_in_column(title: str, cells: list[str]) -> list[str | None] | None:
     flagged = part_named(title) if words(title)[:1] == ["is"] else None
     if flagged not in ("train", *_HELD_OUT):
         return None
-    marks = list(map(ticks.tick, cells))
+    marks = list(map(one_hot.as_boolean, cells))
     count = Counter(marks)
     # An is_valid that is mostly true marks sound records.
     if None in count or len(count) < 2 or (flagged == "val" and count[True] > count[False]):

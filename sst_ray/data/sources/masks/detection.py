@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from sst_ray.data.options import ReadOptions, Role
 from sst_ray.data.rows import Listing, counts, make_rows
 from sst_ray.data.sources import parts
-from sst_ray.data.sources.masks.inventory import Inventory, look_like_masks, look_like_normals, take_inventory
 from sst_ray.data.sources.masks.matching import Pairing
 from sst_ray.data.sources.masks.paths import side_of
+from sst_ray.data.sources.masks.source_files import SourceFiles, look_like_masks, look_like_normals, read_source_files
 from sst_ray.data.sources.names import is_archive, is_parquet, is_text_list
 from sst_ray.data.sources.readers import vision
 from sst_ray.data.sources.source import list_source
@@ -25,7 +25,7 @@ _MOST_ARCHIVES = 4
 
 class Recognised(NamedTuple):
     task: str
-    inventory: Inventory
+    files: SourceFiles
     pairing: Pairing
 
 
@@ -38,7 +38,7 @@ def recognise(
     except InputError as error:  # which masks and their lists may be the cause of
         if error.__cause__ or not (found := _pairs_in(source, cache, options)):
             raise
-        return Listing("", make_rows([]), doubts=[str(error)]), found
+        return Listing("", make_rows([]), problems=[str(error)]), found
     return plain, _pairs_in(source, cache, options) if _is_short(plain.rows) else None
 
 
@@ -47,16 +47,16 @@ def _pairs_in(source: str, cache: str | None, options: ReadOptions) -> Recognise
     location, _ = parts.take_split(source)
     if source.startswith(vision.PREFIX) or is_text_list(location) or is_parquet(location):
         return None
-    inventory = take_inventory(source, location, cache, options)
-    rows, found = inventory.pictures, []
+    files = read_source_files(source, location, cache, options)
+    rows, found = files.pictures, []
     for task, look_right in (("segment", look_like_masks), ("normals", look_like_normals)):
-        pairing = inventory.pairing(task)
+        pairing = files.pairing(task)
         images, labels = list(pairing.labels), [rivals[0] for rivals in pairing.labels.values()]
         if not labels or not look_right(rows, labels):
             continue
-        is_named = any(side_of(folder, task) == "image" for folder in inventory.paths[images[0]].folders)
+        is_named = any(side_of(folder, task) == "image" for folder in files.paths[images[0]].folders)
         if is_named or not look_right(rows, images):
-            found.append(Recognised(task, inventory, pairing))
+            found.append(Recognised(task, files, pairing))
     if not found:
         return None
     others = {label for other in found[1:] for rivals in other.pairing.labels.values() for label in rivals}

@@ -113,7 +113,7 @@ def test_webdataset_shards_are_held_to_their_stated_lengths(tmp_path):
 def test_img2dataset_tables(tmp_path):
     beside = {"00000.parquet": parquet_of({"key": ["000000000", "000000001"], "status": ["success", "failed"]})}
     listing = listed(build(tmp_path / "tars", "00000.tar/000000000.jpg", files=beside))
-    assert (listing.rows["label"].to_pylist(), listing.skipped, listing.doubts) == ([None], [], [])
+    assert (listing.rows["label"].to_pylist(), listing.skipped, listing.problems) == ([None], [], [])
     rows = listed(build(tmp_path / "tables", files={"00000.parquet": parquet_of({"jpg": [picture(0), None]})})).rows
     assert load(rows, 8).causes == {1: "the row has no image"}
 

@@ -2,23 +2,23 @@
 
 import functools
 
+from sst_ray.data.sources.lists.cells import Line
 from sst_ray.data.sources.names import some
-from sst_ray.data.sources.readers.cells import Line
 from sst_ray.errors import InputError
 
-_TICKS = {"true": True, "x": True, "yes": True, "false": False, "no": False, "": False}
+_BOOLEANS = {"true": True, "x": True, "yes": True, "false": False, "no": False, "": False}
 _LINES_PER_ODD_ONE = 10
 
 
-def is_mostly_ticks(cells: list[str]) -> bool:
-    return any(cells) and sum(tick(cell) is not None for cell in cells) > 0.8 * len(cells)
+def is_mostly_boolean(cells: list[str]) -> bool:
+    return any(cells) and sum(as_boolean(cell) is not None for cell in cells) > 0.8 * len(cells)
 
 
 def is_a_class(column: str, columns: dict[str, list[str]]) -> bool:
     """Whether a column with a name such as `label` is one class among the others, and not a yes or no of its own."""
     totals: dict[bool, list[int]] = {True: [], False: []}
     for cell, line in zip(columns[column], zip(*columns.values(), strict=True), strict=True):
-        totals[bool(tick(cell))].append(sum(bool(tick(own)) for own in line))
+        totals[bool(as_boolean(cell))].append(sum(bool(as_boolean(own)) for own in line))
     if len(columns) > 2 and 0 not in totals[False]:  # no line is without a class
         return True
     return bool(totals[False]) and all(
@@ -26,12 +26,12 @@ def is_a_class(column: str, columns: dict[str, list[str]]) -> bool:
     )
 
 
-def labels_from_ticks(name: str, columns: dict[str, list[str]], data: list[Line]) -> list[str | None]:
-    """The odd line with no tick or several has no label."""
+def labels_of(name: str, columns: dict[str, list[str]], data: list[Line]) -> list[str | None]:
+    """The odd line with no as_boolean or several has no label."""
     ticked: list[list[str]] = [[] for _ in data]
     for label, cells in columns.items():
         for line, cell, own in zip(data, cells, ticked, strict=True):
-            if (is_ticked := tick(cell)) is None:
+            if (is_ticked := as_boolean(cell)) is None:
                 raise InputError(f"{name}, line {line.number} has {cell} in the column {label}. Make it 0 or 1.")
             own += [label] * is_ticked
     odd = sum(len(own) != 1 for own in ticked)
@@ -44,8 +44,8 @@ def labels_from_ticks(name: str, columns: dict[str, list[str]], data: list[Line]
 
 
 @functools.lru_cache(1024)
-def tick(cell: str) -> bool | None:
+def as_boolean(cell: str) -> bool | None:
     try:
         return {0.0: False, 1.0: True}.get(float(cell.replace(",", ".")))
     except ValueError:
-        return _TICKS.get(cell.lower())
+        return _BOOLEANS.get(cell.lower())

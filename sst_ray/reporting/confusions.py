@@ -6,7 +6,7 @@ from typing import Any
 _MOST_IN_MATRIX = 20
 
 
-class Mistakes:
+class Confusions:
     def __init__(self, classes: list[str], pairs: list[list[int]]) -> None:
         self.class_count = len(classes)
         self._guesses: dict[str, Counter[str]] = {name: Counter() for name in classes}

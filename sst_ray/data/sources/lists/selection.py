@@ -13,6 +13,8 @@ from sst_ray.data import large
 from sst_ray.data.fetching.fetch import fetch
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.rows import counts, values
+from sst_ray.data.sources.lists.cells import Line
+from sst_ray.data.sources.lists.columns import plain
 from sst_ray.data.sources.names import (
     is_document,
     is_json,
@@ -22,8 +24,6 @@ from sst_ray.data.sources.names import (
     suggests_list,
     without_ending,
 )
-from sst_ray.data.sources.readers.cells import Line
-from sst_ray.data.sources.readers.columns import plain
 from sst_ray.errors import InputError, UnreadableImage
 
 _SAVE_AS_CSV = 'If the labels are in the spreadsheet, save it as "CSV UTF-8".'
@@ -53,7 +53,7 @@ class Document(NamedTuple):
     content: bytes
 
 
-class Unused:
+class UnusedFiles:
     """The files that may hold labels and gave none, by the reason."""
 
     def __init__(self) -> None:
@@ -91,7 +91,7 @@ def read_documents(source: str, rows: pa.Table, image_folder: str | None = None)
     return documents
 
 
-def worth_reading(rows: pa.Table, images: pa.Table, options: ReadOptions, unused: Unused) -> pa.Table:
+def worth_reading(rows: pa.Table, images: pa.Table, options: ReadOptions, unused: UnusedFiles) -> pa.Table:
     """Of the rows that are not images, the lists and the descriptions of shards."""
     keys = values(rows["key"])
     has_tables = any(map(is_parquet, counts(rows["file"])))
@@ -136,7 +136,7 @@ def is_named_exactly(key: str, options: ReadOptions) -> bool:
     return options.labels is not None and f"/{key}".endswith(f"/{options.labels}")
 
 
-def chosen(source: str, documents: list[Document], options: ReadOptions, unused: Unused) -> list[Document]:
+def chosen(source: str, documents: list[Document], options: ReadOptions, unused: UnusedFiles) -> list[Document]:
     """The lists that `read.labels` names, or else all but a competition's sample submission."""
     found = [document for document in documents if is_named(document.key, options)]
     reason = f"read.labels is {options.labels}"

@@ -3,53 +3,53 @@
 import re
 from collections import defaultdict
 
-from sst_ray.data.sources.readers import columns
-from sst_ray.data.sources.readers.cells import Line, is_number, sample_of, text_lines
-from sst_ray.data.sources.readers.finder import ListFinder
+from sst_ray.data.sources.lists import columns
+from sst_ray.data.sources.lists.cells import Line, is_number, sample_of, text_lines
+from sst_ray.data.sources.lists.lookup import ListLookup
 
 _MOST_WORDS_BEFORE, _MOST_WORDS = 4, 16
 
 
-def best_reading(lines: list[Line], content: bytes, finder: ListFinder) -> list[Line]:
+def best_reading(lines: list[Line], content: bytes, lookup: ListLookup) -> list[Line]:
     """The text cut around the names of images, if that finds more images than its `lines` as they were cut."""
-    odd = [line for line in lines if not any(_is_name(cell, finder) for cell in line.cells[:_MOST_WORDS_BEFORE])]
+    odd = [line for line in lines if not any(_is_name(cell, lookup) for cell in line.cells[:_MOST_WORDS_BEFORE])]
     if not odd:
         return lines
     sample = list({line.number: line for line in (*sample_of(lines), *sample_of(odd))}.values())
     texts = dict(text_lines(content))
     first = texts[min(texts)].split()
-    has_header = not _name_in(texts[min(texts)], finder) and any(map(columns.is_label, first))
+    has_header = not _name_in(texts[min(texts)], lookup) and any(map(columns.is_label, first))
 
     def cut(number: int) -> Line:
-        return Line(number, _around_name(texts[number], finder, has_header and len(first) > 2))
+        return Line(number, _around_name(texts[number], lookup, has_header and len(first) > 2))
 
-    found = _images_named([cut(line.number) for line in sample if line.number in texts], finder)
-    is_better = found > _images_named(sample, finder) and 2 * found[0] >= len(sample)
+    found = _images_named([cut(line.number) for line in sample if line.number in texts], lookup)
+    is_better = found > _images_named(sample, lookup) and 2 * found[0] >= len(sample)
     return list(map(cut, texts)) if is_better else lines
 
 
-def _is_name(cell: str, finder: ListFinder) -> bool:
-    return not cell.isdecimal() and finder.fits_exactly(cell)
+def _is_name(cell: str, lookup: ListLookup) -> bool:
+    return not cell.isdecimal() and lookup.fits_exactly(cell)
 
 
-def _images_named(lines: list[Line], finder: ListFinder) -> tuple[int, int]:
+def _images_named(lines: list[Line], lookup: ListLookup) -> tuple[int, int]:
     """By the best column: at all, and letter for letter."""
     by_column = defaultdict(set)
     for line in lines:
         for at, cell in enumerate(line.cells):
-            if cell and finder.any_fit(cell, None):
+            if cell and lookup.any_fit(cell, None):
                 by_column[at].add(cell)
-    return max(((len(own), sum(map(finder.fits_exactly, own))) for own in by_column.values()), default=(0, 0))
+    return max(((len(own), sum(map(lookup.fits_exactly, own))) for own in by_column.values()), default=(0, 0))
 
 
-def _around_name(text: str, finder: ListFinder, is_table: bool) -> list[str]:
-    if not (span := _name_in(text, finder)):
+def _around_name(text: str, lookup: ListLookup, is_table: bool) -> list[str]:
+    if not (span := _name_in(text, lookup)):
         return text.split()
     cells = str.split if is_table else _label_and_numbers
     return [cell.strip('"') for cell in (*cells(text[: span[0]]), text[slice(*span)], *cells(text[span[1] :]))]
 
 
-def _name_in(text: str, finder: ListFinder) -> tuple[int, int] | None:
+def _name_in(text: str, lookup: ListLookup) -> tuple[int, int] | None:
     """The longest run of words that names an image. A bare number does not count, as it may be the row's."""
     words = list(re.finditer(r"\S+", text))[:_MOST_WORDS]
     # What follows a slash is still the path.
@@ -57,8 +57,8 @@ def _name_in(text: str, finder: ListFinder) -> tuple[int, int] | None:
     spans = [(start, word.end()) for start in starts for word in words if word.end() > start]
     names = {span: text[slice(*span)].strip('"') for span in sorted(spans, key=lambda span: span[0] - span[1])}
     names = {span: name for span, name in names.items() if not name.isdecimal()}
-    exact = next((span for span, name in names.items() if finder.fits_exactly(name)), None)
-    return exact or next((span for span, name in names.items() if finder.any_fit(name, None)), None)
+    exact = next((span for span, name in names.items() if lookup.fits_exactly(name)), None)
+    return exact or next((span for span, name in names.items() if lookup.any_fit(name, None)), None)
 
 
 def _label_and_numbers(text: str) -> list[str]:

@@ -8,7 +8,7 @@ from sst_ray.errors import InputError
 Nodes = Callable[[], list[tuple[str | None, bool]]]
 
 
-class Meter:
+class CostTracker:
     def __init__(self, price: float | None, node_prices: dict[str, float]) -> None:
         self.price, self._node_prices = price, {} if price else node_prices
         self.devices = 0

@@ -3,8 +3,8 @@
 import posixpath
 
 from sst_ray.data.rows import Listing, Skipped, with_columns
-from sst_ray.data.sources.readers.documents import Document
-from sst_ray.data.sources.readers.finder import Finder
+from sst_ray.data.sources.lists.lookup import ImageLookup
+from sst_ray.data.sources.lists.selection import Document
 from sst_ray.errors import InputError
 
 _NAMES, _SPLIT = "images.txt", "train_test_split.txt"
@@ -21,12 +21,12 @@ def find_lists(documents: list[Document]) -> tuple[Document, Document] | None:
 
 def annotate(source: str, listing: Listing, names: Document, split: Document) -> None:
     """Keeps the images that are listed, with their parts. Their folders give the classes."""
-    finder, marks = Finder(listing.rows), _numbered(split)
+    lookup, marks = ImageLookup(listing.rows), _numbered(split)
     parts = {}
     for number, path in _numbered(names).items():
         if marks.get(number) not in ("0", "1"):
             raise InputError(f"{split.key} gives image {number} neither 1 (train) nor 0 (test). Mend that line.")
-        if found := finder.find(f"images/{path}", names.folder, posixpath.dirname(names.key), None):
+        if found := lookup.find(f"images/{path}", names.folder, posixpath.dirname(names.key), None):
             parts[found[0]] = "train" if marks[number] == "1" else "test"
         else:
             listing.skipped.append(Skipped(source, path, f"it is listed in {names.key}, and is not among the images"))

@@ -47,10 +47,10 @@ _SHIFT = 0.8  # the share that picking pixels changes, over the frequency
 _GAIN = 0.01
 _CLIPPING_GAIN, _CLIPPING_MEAN = 0.2, 3.0  # where ripples are cut off at black or white, strokes gain weight
 
-_MOST_MISFIT, _MOST_IF_ASSUMED = 2.0, 1.3
+_MAX_MISFIT, _MAX_IF_ASSUMED = 2.0, 1.3
 
 
-class Copying(IntEnum):
+class Alteration(IntEnum):
     """What may have been done to an image. Each includes those before it."""
 
     AS_SHOWN = 0  # by the two files' sizes and JPEG qualities
@@ -60,16 +60,16 @@ class Copying(IntEnum):
     )
 
 
-def explains(ours: np.ndarray, theirs: np.ndarray, copying: Copying) -> np.ndarray:
+def explains(ours: np.ndarray, theirs: np.ndarray, alteration: Alteration) -> np.ndarray:
     """For each pair of rows."""
-    return _misfit(ours, theirs, copying) <= (_MOST_MISFIT if copying == Copying.AS_SHOWN else _MOST_IF_ASSUMED)
+    return _misfit(ours, theirs, alteration) <= (_MAX_MISFIT if alteration == Alteration.AS_SHOWN else _MAX_IF_ASSUMED)
 
 
 def differ_in_size(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     return np.asarray((ours[:, [HEIGHT, WIDTH]] != theirs[:, [HEIGHT, WIDTH]]).any(1))
 
 
-def _misfit(ours: np.ndarray, theirs: np.ndarray, copying: Copying) -> np.ndarray:
+def _misfit(ours: np.ndarray, theirs: np.ndarray, alteration: Alteration) -> np.ndarray:
     ours, theirs = ours.astype(np.float32), theirs.astype(np.float32)
     height, width = (np.minimum(ours[:, [side]], theirs[:, [side]]) for side in (HEIGHT, WIDTH))
     down, across = VERTICAL.astype(np.float32) / height, HORIZONTAL.astype(np.float32) / width
@@ -78,9 +78,9 @@ def _misfit(ours: np.ndarray, theirs: np.ndarray, copying: Copying) -> np.ndarra
     other_size = differ_in_size(ours, theirs)[:, None]
     step = np.hypot(ours[:, [STEP]], theirs[:, [STEP]])
     decoded_smaller = (step > 0) & (np.minimum(height, width) >= 2 * LEAST_SIDE)
-    resized = other_size | (copying >= Copying.RESAVED)
-    skipped = (other_size | decoded_smaller) & (copying >= Copying.PIXELS_SKIPPED)
-    step = np.maximum(step, USUAL_STEP * (copying >= Copying.RESAVED))
+    resized = other_size | (alteration >= Alteration.RESAVED)
+    skipped = (other_size | decoded_smaller) & (alteration >= Alteration.PIXELS_SKIPPED)
+    step = np.maximum(step, USUAL_STEP * (alteration >= Alteration.RESAVED))
     clipped = np.maximum(ours[:, [CLIPPED]], theirs[:, [CLIPPED]])
     difference, mean = ours - theirs, (ours + theirs) / 2
     detail = mean[:, LUMA] * kept * (ORDER > 0)

@@ -13,7 +13,7 @@ _ENOUGH_MASKS = 16
 _EXPORT_AGAIN = "If it was saved as JPEG or resized with smoothing, export it again as PNG without that."
 
 
-class Census:
+class MaskValues:
     def __init__(self) -> None:
         self._masks: dict[str, Mask] = {}  # each with its distinct values in place of its pixels
         self._greys, self._colours = Areas(), Areas()

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.sources.class_names import placeholders
-from sst_ray.data.sources.readers import columns, division, ticks
-from sst_ray.data.sources.readers.cells import Line, counts_up, is_fraction, is_number, whole_number
-from sst_ray.data.sources.readers.finder import ListFinder
-from sst_ray.data.sources.readers.outline import find_outline
+from sst_ray.data.sources.lists import columns, one_hot, splits
+from sst_ray.data.sources.lists.cells import Line, counts_up, is_fraction, is_number, whole_number
+from sst_ray.data.sources.lists.image_column import find_image_column
+from sst_ray.data.sources.lists.lookup import ListLookup
 from sst_ray.errors import InputError
 
 _NO_LABEL = ("", "#N/A", "N/A", "NaN", "nan", "NULL", "null")
@@ -25,13 +25,13 @@ class Entry(NamedTuple):
 
 
 @dataclass
-class Sheet:
+class ParsedList:
     name: str
     entries: list[Entry] = field(default_factory=list)
     is_tentative: bool = False  # its name only suggests a list, so its own flaws are no reason to stop
     is_guess: bool = False  # the labels are from a column whose name does not say so
     note: str | None = None  # which column gave the labels, where that is not plain
-    doubt: str | None = None  # why its labels cannot be used
+    problem: str | None = None  # why its labels cannot be used
     hint: str | None = None  # how to get labels from it, where it gave none
     undivided: str | None = None  # a column that seems to give parts, and does not name them
 
@@ -51,13 +51,13 @@ class Sheet:
         self.entries = [entry._replace(**dict.fromkeys(fields)) for entry in self.entries]  # type: ignore[arg-type]
 
 
-def read_sheet(name: str, lines: list[Line], finder: ListFinder, part: str | None, options: ReadOptions) -> Sheet:
+def parse_list(name: str, lines: list[Line], lookup: ListLookup, part: str | None, options: ReadOptions) -> ParsedList:
     """A list has no entries if it names none of the images, or if it is unclear which column does."""
-    sheet = Sheet(name)
-    outline = find_outline(name, lines, lambda cell: finder.any_fit(cell, part), options)
+    parsed = ParsedList(name)
+    outline = find_image_column(name, lines, lambda cell: lookup.any_fit(cell, part), options)
     if outline is None:
-        return sheet
-    header, image, body, doubt = outline
+        return parsed
+    header, image, body, problem = outline
     numbers = [str(column + 1) for column in range(max(len(line.cells) for line in lines))]
     names = dict(enumerate(header.cells if header else numbers))
     parts = [part] * len(body)
@@ -65,14 +65,14 @@ def read_sheet(name: str, lines: list[Line], finder: ListFinder, part: str | Non
     # A column with a usual name has the last word.
     for at in sorted(names, key=lambda at: bool(columns.part_columns([names[at]]))):
         is_labels = options.label_column and columns.label_columns([names[at]], options)
-        if not is_labels and (named := division.parts_in_column(names[at], [line.cell(at) for line in body])):
+        if not is_labels and (named := splits.parts_in_column(names[at], [line.cell(at) for line in body])):
             parts = [own or part for own in named]
             del names[at]
-    if not any(parts) and (unclear := [title for title in names.values() if division.is_about_parts(title)]):
-        sheet.undivided = f"The column {unclear[0]} of {name}"
-    found = finder.find_all([line.cell(image) for line in body], parts)
+    if not any(parts) and (unclear := [title for title in names.values() if splits.is_about_parts(title)]):
+        parsed.undivided = f"The column {unclear[0]} of {name}"
+    found = lookup.find_all([line.cell(image) for line in body], parts)
     if not any(found):
-        return sheet
+        return parsed
     data = [line for line, rows in zip(body, found, strict=True) if rows]  # not totals, units or notes
     labels = {}
     try:
@@ -80,19 +80,19 @@ def read_sheet(name: str, lines: list[Line], finder: ListFinder, part: str | Non
             _refuse_overflow(name, header, data)
         elif image and not options.label_column and counts_up([line.cell(0) for line in body]):
             del names[0]  # row numbers
-        if cells := _labels(sheet, names, data, header is not None, options):
+        if cells := _labels(parsed, names, data, header is not None, options):
             labels = dict(zip((line.number for line in data), _tidy(cells, options), strict=True))
         elif titles := [title for at, title in names.items() if title and any(line.cell(at) for line in data)]:
-            sheet.hint = columns.which_label(name, titles, options)
+            parsed.hint = columns.which_label(name, titles, options)
     except InputError as error:
-        sheet.doubt = str(error)
-    if doubt and (labels or any(parts)):
-        return Sheet(name, doubt=doubt)
-    sheet.entries = [
+        parsed.problem = str(error)
+    if problem and (labels or any(parts)):
+        return ParsedList(name, problem=problem)
+    parsed.entries = [
         Entry(line.number, line.cell(image), rows, labels.get(line.number), own)
         for line, rows, own in zip(body, found, parts, strict=True)
     ]
-    return sheet
+    return parsed
 
 
 def _refuse_overflow(name: str, header: Line, body: list[Line]) -> None:
@@ -105,31 +105,33 @@ def _refuse_overflow(name: str, header: Line, body: list[Line]) -> None:
 
 
 def _labels(
-    sheet: Sheet, names: dict[int, str], data: list[Line], has_header: bool, options: ReadOptions
+    parsed: ParsedList, names: dict[int, str], data: list[Line], has_header: bool, options: ReadOptions
 ) -> Sequence[str | None] | None:
     """`names` are those of the columns that could hold them."""
     table = [(name, [line.cell(at) for line in data]) for at, name in names.items() if name]
     usual = columns.label_columns(list(names.values()), options)
-    ticked = {name: cells for name, cells in table if ticks.is_mostly_ticks(cells) and not columns.is_row_number(name)}
-    may_be_one_hot = has_header and len(ticked) > 1 and not options.label_column
-    if may_be_one_hot and all(name in ticked and ticks.is_a_class(name, ticked) for name in usual):
-        return ticks.labels_from_ticks(sheet.name, ticked, data)
+    flags = {
+        name: cells for name, cells in table if one_hot.is_mostly_boolean(cells) and not columns.is_row_number(name)
+    }
+    may_be_one_hot = has_header and len(flags) > 1 and not options.label_column
+    if may_be_one_hot and all(name in flags and one_hot.is_a_class(name, flags) for name in usual):
+        return one_hot.labels_of(parsed.name, flags, data)
     chosen = {tuple(cells) for name, cells in table if name in usual}
     if len(chosen) > 1:
-        raise InputError(columns.which_label(sheet.name, usual, options))
+        raise InputError(columns.which_label(parsed.name, usual, options))
     if not chosen:
-        return None if options.label_column else _guess(sheet, table, has_header)
+        return None if options.label_column else _guess(parsed, table, has_header)
     labels = chosen.pop()
     rivals = [name for name, cells in table if columns.is_label(name) and not _same_classes(cells, labels)]
     if rivals and not options.label_column:
-        sheet.note = _taken_from(sheet.name, f"{usual[0]}, and not {' or '.join(rivals)}")
+        parsed.note = _taken_from(parsed.name, f"{usual[0]}, and not {' or '.join(rivals)}")
     return labels
 
 
-def _guess(sheet: Sheet, table: list[tuple[str, list[str]]], has_header: bool) -> list[str] | None:
+def _guess(parsed: ParsedList, table: list[tuple[str, list[str]]], has_header: bool) -> list[str] | None:
     """The only other column, if it could be one of classes."""
     others = [(name, cells) for name, cells in table if any(cells) and not columns.is_row_number(name)]
-    others = [(name, cells) for name, cells in others if not division.is_about_parts(name)]
+    others = [(name, cells) for name, cells in others if not splits.is_about_parts(name)]
     if not has_header:  # boxes and other measurements may follow the label
         others = [(name, cells) for name, cells in others if not all(map(is_number, cells))] or others
     if len(others) != 1:
@@ -140,10 +142,10 @@ def _guess(sheet: Sheet, table: list[tuple[str, list[str]]], has_header: bool) -
         return None
     if not repeats and (has_header or len(cells) >= _FEW_LINES):
         return None
-    if division.is_about_parts(sheet.name) and all(map(is_number, cells)):
+    if splits.is_about_parts(parsed.name) and all(map(is_number, cells)):
         return None
-    sheet.is_guess = True
-    sheet.note = _taken_from(sheet.name, name) if has_header else None
+    parsed.is_guess = True
+    parsed.note = _taken_from(parsed.name, name) if has_header else None
     return cells
 
 

@@ -14,7 +14,7 @@ from sst_ray.data.options import DEFAULTS
 from sst_ray.data.rows import targets_of, values
 from sst_ray.data.sources.masks.classes import find_classes
 from sst_ray.data.sources.masks.pairs import list_pairs
-from sst_ray.data.sources.masks.survey import check_judged, take_census
+from sst_ray.data.sources.masks.validation import check_eval_labels, read_mask_values
 from sst_ray.errors import InputError
 
 
@@ -28,7 +28,7 @@ def listed(root):
 
 def classes_of(root, **given):
     listing = listed(root)
-    return find_classes(take_census(listing.rows), tables=listing.tables, **given)
+    return find_classes(read_mask_values(listing.rows), tables=listing.tables, **given)
 
 
 def read_back(root, made, encoding):
@@ -83,7 +83,7 @@ def test_a_palette_may_be_sparse_and_a_value_between_is_a_class_if_a_test_mask_h
     pairs(tmp_path / "test", save=stored_as([0, 15, 20]))
     assert classes_of(tmp_path / "train").encoding.values == (0, 15, 38)
     assert classes_of(
-        tmp_path / "train", judged=lambda: take_census(listed(tmp_path / "test").rows)
+        tmp_path / "train", judged=lambda: read_mask_values(listed(tmp_path / "test").rows)
     ).encoding.values == ((0, 15, 20, 38))
 
 
@@ -173,7 +173,7 @@ def test_one_mask_of_class_numbers_among_jpegs_is_refused(tmp_path):
 def test_masks_to_score_on_must_be_saved_and_named_as_the_labelled_ones(tmp_path):
     def judge(name, found):
         listing = listed(tmp_path / name)
-        check_judged(listing.rows, listing.tables, found.encoding, found.names)
+        check_eval_labels(listing.rows, listing.tables, found.encoding, found.names)
 
     for name, levels in {"ones": [0, 1, 1], "white": [0, 255, 255], "train": [0, 1, 2], "test": [0, 1, 2]}.items():
         pairs(tmp_path / name, save=stored_as(levels))

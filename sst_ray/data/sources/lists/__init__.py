@@ -1,0 +1,1 @@
+"""Labels and parts from lists of files: CSV, TSV, JSON, Parquet and text."""
