@@ -50,14 +50,14 @@ def outcome(summary: Summary) -> str:
     scale, figures = SCALES[summary["metric"]], summary.get("gain")
     if summary["command"] == "sweep":
         best = summary["best"]
-        if _has_too_few(summary["final"]["metrics"], scale):
+        if _has_too_few(summary):
             return f"The best trial has {parameters(best['params'])}, but too few images validated it to give a figure."
         return f"The best trial has {parameters(best['params'])}: {scale.show(best['check'])} on validation images."
     if not summary.get("has_stream", True):
         return "The model was trained on the labelled images alone. Give --unlabeled to let it learn from more."
     if not figures:
         remedy = "--test or --val" if summary["command"] == "train" else "--probe-train and --probe-test"
-        if any(_has_too_few(model["metrics"], scale) for model in summary["models"]):
+        if _has_too_few(summary):
             remedy = f"more labels, or {'--test' if summary['command'] == 'train' else '--probe-test'}"
         return f"The gain is unmeasured: give {remedy}."
     low, high = map(scale.change, figures["interval"])
@@ -80,7 +80,7 @@ def verdict(summary: Summary) -> list[str]:
         if summary["judged_on"] == "held-out" and summary.get("class_mix") and metrics["uneven"]:
             name, share = max(summary["class_mix"].items(), key=lambda entry: entry[1])
             lines.append(f"Each class counts as it does in the stream, of which about {share:.0%} is {name}.")
-    elif _has_too_few(metrics, scale):
+    elif _has_too_few(summary):
         lines.append(f"{scale.title} is unknown: too few distinct labelled images could be held out to tell.")
     lines += _continual_lines(metrics)
     skipped = (
@@ -94,9 +94,10 @@ def verdict(summary: Summary) -> list[str]:
     return [*lines, outcome(summary), f"Model: {summary['model']}"]
 
 
-def _has_too_few(metrics: dict[str, Any], scale: Scale) -> bool:
-    """Whether the model was to be judged, but on too few images for a figure."""
-    return metrics[scale.key] is None and "images" in metrics
+def _has_too_few(summary: Summary) -> bool:
+    """Whether a model was to be judged, but on too few images for a figure."""
+    found = [model["metrics"] for model in (summary["final"], summary.get("baseline")) if model]
+    return any(metrics[summary["metric"]] is None and "images" in metrics for metrics in found)
 
 
 def _continual_lines(metrics: dict[str, Any]) -> list[str]:

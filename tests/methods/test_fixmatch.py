@@ -29,11 +29,25 @@ CLASSES, SIZES = ["a", "b"], [5, 3]  # odd, so that two workers' shares differ
 SCHEDULE = Schedule(optimizer="sgd", lr=0.01, weight_decay=0, augment=Augment(least_area=1, flip=False))
 
 
-def new_objective():
+def new_setup(sizes=SIZES, options=None):
     origin = Origin.of("test_resnet", "scratch")
     model = origin.build(origin.describe(CLASSES, 16), 0)
     labeled = with_hard_targets(make_rows(["0", "1", "2"], label=["a", "b", "b"]), CLASSES)
-    return FixMatch(Setup(model, [make_rows(list("01234")), labeled], SIZES, SCHEDULE, {}, 0, "", ""))
+    return Setup(model, [make_rows(list("01234")), labeled], sizes, SCHEDULE, options or {}, 0, "", "")
+
+
+def new_objective():
+    return FixMatch(new_setup())
+
+
+@pytest.mark.parametrize(("options", "kept"), [({"mix": [0.9, 0.1]}, True), ({}, False)])
+def test_adaptive_match_evens_out_only_a_stream_that_is_taken_as_even(options, kept):
+    setup = new_setup(sizes=[100, 3], options=options)
+    common = torch.cat([torch.linspace(0.7, 1, 90), torch.full([10], 0.1)])
+    objective, scores = OBJECTIVES["adaptive_match"](setup), torch.stack([common, 1 - common], 1)
+    for _ in range(200):
+        guesses, _ = objective._guess(scores)
+    assert torch.equal(guesses, scores.argmax(1)) == kept
 
 
 def my_batches():

@@ -203,10 +203,8 @@ def _probe(trunk: FrozenBackbone) -> Probed:
         wide = next(probe.choice for probe in probes if probe.choice != "last")
         return {"images": len(embeddings), "taps": probes[0].choice, "taps_for_stream": wide}
 
-    identity, revision = (
-        ["probe", trunk.embedding("", run.inputs.labeled).key],
-        [2, [held.tolist() for held in run.labels.folds]],
-    )
+    identity: list[object] = ["probe", trunk.embedding("", run.inputs.labeled).key]
+    revision = [2, [held.tolist() for held in run.labels.folds]]
     # Format 1's folds split near-copies, and could hold out all of a class.
     identity = revised(run, identity, revision) if run.labels.are_independent else [*identity, *revision]
     stage = run.here(f"baseline/probe-{trunk.size}px", identity, work)
