@@ -25,11 +25,11 @@ def world() -> int:
 def alone() -> Iterator[None]:
     """Inside this, the worker acts as if it were the only one."""
     global _alone
-    _alone = True
+    before, _alone = _alone, True
     try:
         yield
     finally:
-        _alone = False
+        _alone = before
 
 
 def share(count: int) -> slice:

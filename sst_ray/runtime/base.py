@@ -14,7 +14,7 @@ from sst_ray.engine.predictor import Outputs, Predictor
 from sst_ray.engine.stage import WorkerStage
 
 T = TypeVar("T")
-RAY_START_SECONDS, TRAINER_START_SECONDS, POOL_START_SECONDS = 10, 15, 10  # rough, for planning
+RAY_START_SECONDS, TRAINER_START_SECONDS, POOL_START_SECONDS, CALL_START_SECONDS = 10, 15, 10, 8  # rough, for planning
 
 
 @dataclass
@@ -37,12 +37,19 @@ class Piece:
 class Runtime(ABC):
     workers: int = 1
     gpus: bool = False
-    train_start_seconds: float = 0  # rough fixed costs, for planning
+    train_start_seconds: float = 0  # rough fixed costs of the next `train`, `predict` and `call`, for planning
     pool_start_seconds: float = 0
+    call_start_seconds: float = 0
     waited_seconds: float = 0  # for the cluster's nodes to join
 
     @property
+    @abstractmethod
+    def cpus(self) -> int:
+        """The cores that can decode images, on all nodes together."""
+
+    @property
     def has_idle_workers(self) -> bool:
+        """Whether the training workers are running, so that `train` need not start them."""
         return False
 
     @abstractmethod

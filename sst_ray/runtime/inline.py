@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
 
 import pyarrow as pa
+import torch
 
 from sst_ray import devices
 from sst_ray.data.images.load import Frame, Loaded, load
@@ -26,6 +27,10 @@ def work_in_process(stages: Sequence[WorkerStage]) -> None:
 class Inline(Runtime):
     def __init__(self) -> None:
         self.gpus = devices.has_gpu()
+
+    @property
+    def cpus(self) -> int:
+        return torch.get_num_threads()
 
     def train(self, stages: Sequence[WorkerStage]) -> None:
         work_in_process(stages)

@@ -1,15 +1,16 @@
-"""One TorchTrainer, whose workers take stages until they are told to end."""
+"""One TorchTrainer, whose workers take work until they are told to end."""
 
 import contextlib
-import pickle
 import threading
 import time
 import uuid
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import ray
 import torch
+from ray import cloudpickle
 from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchConfig, TorchTrainer
 
@@ -20,8 +21,8 @@ from sst_ray.errors import Paused, StorageError
 from sst_ray.retries import briefly
 from sst_ray.runtime.cluster import storage_for_ray, this_node
 from sst_ray.runtime.layout import Layout
-from sst_ray.runtime.mailbox import Mailbox
-from sst_ray.runtime.worker import take_stages
+from sst_ray.runtime.work_queue import WorkQueue
+from sst_ray.runtime.worker import T, run_alone, run_stages, train_loop_per_worker
 
 _ENDING_SECONDS, _SAVING_SECONDS = 15, 10
 _LOOK_FOR_NODES_SECONDS = 10
@@ -43,14 +44,13 @@ class Trainer:
         name = uuid.uuid4().hex  # Train would resume whatever it finds under a name that was used before
         self._folder = f"{scratch}/{name}"
         here = {"ray.io/node-id": this_node()}  # other nodes may be lost
-        self._mailbox: Any = ray.remote(num_cpus=0, label_selector=here, scheduling_strategy="DEFAULT")(
-            Mailbox
-        ).remote()
+        actor: Any = ray.remote(num_cpus=0, label_selector=here, scheduling_strategy="DEFAULT")(WorkQueue)
+        self._queue = actor.remote(layout.workers)
         self._failure: Exception | None = None
         no_restarts = FailureConfig(0, controller_failure_limit=0, max_preemption_failures=0)  # type: ignore[call-arg]
         trainer = TorchTrainer(
-            take_stages,
-            train_loop_config={"mailbox": self._mailbox, "layout": layout},
+            train_loop_per_worker,
+            train_loop_config={"queue": self._queue, "layout": layout},
             torch_config=TorchConfig(backend=None if layout.backend == "auto" else layout.backend),
             scaling_config=ScalingConfig(
                 num_workers=layout.workers,
@@ -67,33 +67,52 @@ class Trainer:
     def run(self, stages: Sequence[WorkerStage], can_grow: Callable[[], bool]) -> bool:
         """False if the workers must start again: more of them, or with smaller micro-batches."""
         fits = [stage for stage in stages if isinstance(stage, Fit)]
-        self._mailbox.post.remote(pickle.dumps(stages))
-        answer, looked, asked = self._mailbox.answered.remote(), time.time(), list[Fit]()
+        result, looked, asked = self._submit(partial(run_stages, stages)), time.time(), list[Fit]()
         try:
-            while not ray.wait([answer], timeout=0.5)[0]:
-                if not self._thread.is_alive() and not ray.wait([answer], timeout=1)[0]:
-                    raise WorkersLost(self._failure)
+            while not self._is_ready(result):
                 if time.time() - looked > _LOOK_FOR_NODES_SECONDS:
                     looked = time.time()
                     asked += [stage for stage in fits if can_grow() and stage.ask_to_save()]
         except KeyboardInterrupt:
             if any(stage.ask_to_save() for stage in fits):
-                ray.wait([answer], timeout=_SAVING_SECONDS)
+                ray.wait([result], timeout=_SAVING_SECONDS)
             raise
         finally:
             for stage in asked:
                 stage.ask_to_go_on()
-        refusal = ray.get(answer)
-        if refusal and not (isinstance(refusal, torch.OutOfMemoryError) or (asked and isinstance(refusal, Paused))):
-            raise refusal
-        return refusal is None
+        _, error = cloudpickle.loads(ray.get(result))
+        if error and not (isinstance(error, torch.OutOfMemoryError) or (asked and isinstance(error, Paused))):
+            raise error
+        return error is None
+
+    def call(self, function: Callable[[], T]) -> T:
+        """Runs a function on the first worker, while the others stay idle."""
+        result = self._submit(partial(run_alone, function), workers=1)
+        while not self._is_ready(result):
+            pass
+        value, error = cloudpickle.loads(ray.get(result))
+        if error:
+            raise error
+        return value  # type: ignore[no-any-return]
 
     def close(self, wait: bool) -> None:
-        self._mailbox.post.remote(None)
+        self._queue.put.remote(None)
         if wait:
             self._thread.join(_ENDING_SECONDS)
             with briefly(), contextlib.suppress(StorageError):  # which may be what ended the work
                 storage.remove(self._folder)
+
+    def _submit(self, work: Callable[[], object], workers: int | None = None) -> Any:
+        self._queue.put.remote(cloudpickle.dumps(work), workers)
+        return self._queue.get_result.remote()
+
+    def _is_ready(self, result: Any) -> bool:
+        """Waits a moment for it. Raises if the workers have ended without one."""
+        is_running = self._thread.is_alive()
+        is_ready = bool(ray.wait([result], timeout=0.5 if is_running else 1)[0])
+        if not (is_ready or is_running):
+            raise WorkersLost(self._failure)
+        return is_ready
 
     def _fit(self, trainer: TorchTrainer) -> None:
         try:

@@ -1,15 +1,21 @@
 """What each training worker runs. Train's controller imports this too, so it leaves the heavy imports to the stages."""
 
-import pickle
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import ray
 import torch
+from ray import cloudpickle
 
 from sst_ray import devices, distributed
 from sst_ray.errors import InputError, RunError, StorageError
 from sst_ray.runtime.decoding import load_with_ray_data
 from sst_ray.runtime.layout import Layout
+
+if TYPE_CHECKING:
+    from sst_ray.engine.stage import WorkerStage
+
+T = TypeVar("T")
 
 
 def set_up_worker(layout: Layout) -> None:
@@ -18,23 +24,36 @@ def set_up_worker(layout: Layout) -> None:
         devices.use_assigned_gpu(layout.backend)
 
 
-def take_stages(config: dict[str, Any]) -> None:
+def train_loop_per_worker(config: dict[str, Any]) -> None:
+    """Runs the functions that the driver queues, and sends back the first worker's result or an error."""
     set_up_worker(config["layout"])
-    mailbox = config["mailbox"]
-    while work := ray.get(mailbox.work.remote()):
+    queue, rank = config["queue"], distributed.rank()
+
+    def send(result: object = None, error: Exception | None = None) -> None:
+        ray.get(queue.put_result.remote(cloudpickle.dumps((result, error))))
+
+    while work := ray.get(queue.get.remote(rank)):
         try:
-            for stage in pickle.loads(work):
-                if not distributed.gather(stage.record())[0]:  # after a restart, some are finished
-                    stage.work(load_with_ray_data)
+            result = cloudpickle.loads(work)()
         except torch.OutOfMemoryError as error:
-            ray.get(mailbox.answer.remote(error))
+            send(error=error)
             raise  # the others wait for this one in a collective, so Train must end them
         except (InputError, RunError) as error:
             # All raise any other RunError, and the first saves before it does.
-            if distributed.rank() == 0 or isinstance(error, InputError | StorageError):
-                ray.get(mailbox.answer.remote(error))
+            if rank == 0 or isinstance(error, InputError | StorageError):
+                send(error=error)
             return
-        distributed.gather(None)
-        if distributed.rank() == 0:
-            ray.get(mailbox.answer.remote(None))
-        distributed.gather(None)
+        if rank == 0:
+            send(result)
+
+
+def run_stages(stages: Sequence["WorkerStage"]) -> None:
+    for stage in stages:
+        if not distributed.gather(stage.record())[0]:  # after a restart, some are finished
+            stage.work(load_with_ray_data)
+    distributed.gather(None)
+
+
+def run_alone(function: Callable[[], T]) -> T:
+    with distributed.alone():
+        return function()
