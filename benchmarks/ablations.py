@@ -21,11 +21,11 @@ from sst_ray.methods import label_propagation as spread
 from sst_ray.methods.linear import Space
 from sst_ray.methods.probe import tap_choices
 from sst_ray.methods.relatedness import relatedness
-from sst_ray.models.engine import Engine
 from sst_ray.models.store import load_model
 from sst_ray.recipes.classify.run import labels_of
 from sst_ray.recipes.classify.teacher import embeddings_of
 from sst_ray.run.labelling import in_order_of
+from sst_ray.tasks.image_predictor import ImagePredictor
 from sst_ray.tasks.targets import class_numbers
 
 WITHOUT = {
@@ -51,7 +51,9 @@ def accuracies(test: str, labeled: str, run: Path) -> list[float]:
     labels = labels_of(rows, classes)
     judges = list_source(test, role="test").rows
     if size not in _embedded(test):
-        _embedded(test)[size] = torch.from_numpy(Engine(model)(load(judges, model.description.square).pixels)[1])
+        _embedded(test)[size] = torch.from_numpy(
+            ImagePredictor(model)(load(judges, model.description.square).pixels)[1]
+        )
 
     def accuracy(left_out: str) -> float:
         choices = tap_choices(len(model.description.taps), given.shape[1])

@@ -12,7 +12,7 @@ from sklearn.model_selection import GridSearchCV
 
 from sst_ray import devices
 from sst_ray.config.schedule import Augment
-from sst_ray.methods.augment import RANDOMS_PER_IMAGE, augment
+from sst_ray.methods.augmentation.augment import RANDOMS_PER_IMAGE, augment
 
 MEAN, STD = (255 * torch.tensor(v).view(1, 3, 1, 1) for v in ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)))
 DTYPE = devices.compute_dtype(torch.device("cpu"))

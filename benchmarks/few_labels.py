@@ -23,8 +23,9 @@ from sst_ray.methods import label_propagation as spread
 from sst_ray.methods.linear import Space
 from sst_ray.methods.probe import fit_probes, tap_choices
 from sst_ray.methods.relatedness import relatedness
-from sst_ray.models.engine import Engine
 from sst_ray.models.origins import Origin
+from sst_ray.tasks.image_predictor import ImagePredictor
+from sst_ray.tasks.registry import scale_of
 from sst_ray.tasks.targets import class_numbers
 
 TAPS = [3, 5, 7, 9, 10, 11]
@@ -41,7 +42,7 @@ def embedded(source: str, size: int) -> tuple[torch.Tensor, torch.Tensor]:
     rows = shots.draw(list_source(str(Path(source).resolve()), role="labeled").rows, 500, 0)[0]
     classes, origin = sorted(counts(rows["label"])), Origin.of("dinov2-small", "pretrained")
     description = origin.describe(classes, typical_side(rows), size).model_copy(update={"taps": TAPS})
-    engine = Engine(origin.build(description, 0))
+    engine = ImagePredictor(origin.build(description, 0))
     parts = [engine(load(piece, description.square).pixels).embeddings for piece in split(rows, 256)]
     return torch.from_numpy(np.concatenate(parts)), torch.from_numpy(class_numbers(rows, classes))
 
@@ -75,7 +76,7 @@ def one_draw(embeddings, truth, sizes, each, random):
     baseline, forced, refitted = map(recalls, heads)
     before, after = (labels.scored(scores).mixed(fitted.mix.numpy()) for scores in (probes[0].held_out, held_out))
     check, final = (after, refitted) if after.beats(before) else (before, baseline)
-    interval = after_choosing(check.estimate(1), "accuracy", 2).get("accuracy_interval")
+    interval = after_choosing(check.estimate(1), scale_of("accuracy"), 2).get("accuracy_interval")
     covered = interval[0] <= final @ true_mix <= interval[1] + 1e-6 if interval else np.nan
     return baseline @ true_mix, forced @ true_mix, final @ true_mix, final.mean() - baseline.mean(), covered
 

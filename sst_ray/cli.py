@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import sst_ray
 from sst_ray.errors import InputError, RunError, StorageError
 from sst_ray.redaction import redacted
+from sst_ray.tasks.registry import TASKS
 
 _SKIPPED_SHOWN = 10
 
@@ -90,12 +91,11 @@ def _eval(set: list[str], as_json: bool, **options: Any) -> None:
     with _lasting_objects():
         from sst_ray.api.predict import evaluate
         from sst_ray.config.resolve import few_settings
-        from sst_ray.evaluation.scales import SCALES
         from sst_ray.reporting.words import figure
 
     result = evaluate(**few_settings(set, "read", "backend"), **options)
     _list_skipped(result["skipped"])
-    scale = next(scale for key, scale in SCALES.items() if key in result)
+    scale = next(task.scale for task in TASKS.values() if task.scale.key in result)
     print(json.dumps(result) if as_json else f"{scale.title} {figure(result, scale)} on {result['images']:,} images")
 
 
@@ -231,7 +231,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--val", metavar="SRC", help="labelled images that choose the model")
     add("--test", metavar="SRC", help="labelled images that only score it")
     add("--shots", type=_positive, metavar="N", help="use N labels of each class")
-    add("--task", help="classify (default), segment or normals")
+    add("--task", help=f"one of {', '.join(TASKS)} (default: classify)")
     add("--ignore-label", action="append", metavar="N", help="a mask value, or #rrggbb, that is no class")
     add("--classes", type=_names, metavar="a,b,...", help="segment: the name of each mask value, from 0 up")
     add("--preset", help="auto (default), soft, paper or fixmatch")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 import sst_ray
-from sst_ray.models import int8
+from sst_ray.engine import int8
 
 
 @functools.cache
@@ -20,14 +20,14 @@ def eurosat_model(data: Path, scratch: Path) -> str:
 
 def cost_of_8_bits(data: Path, scratch: Path) -> str:
     """`predict` with its trial of 8 bits forced, against fp32, on EuroSAT's test images."""
-    model, repays, tables = eurosat_model(data, scratch), int8.repays, []
-    int8.repays = lambda *_: True
+    model, is_worth_trying, tables = eurosat_model(data, scratch), int8.is_worth_trying, []
+    int8.is_worth_trying = lambda *_: True
     try:
         for precision in (None, "fp32"):
             sst_ray.predict(model, data / "eurosat/test", scratch / "labels.parquet", precision=precision)
             tables.append(pq.read_table(scratch / "labels.parquet").to_pylist())
     finally:
-        int8.repays = repays
+        int8.is_worth_trying = is_worth_trying
     fast, exact = (sum(row["label"] in row["key"] for row in rows) / len(rows) for rows in tables)
     same = [one["label"] == other["label"] for one, other in zip(*tables, strict=True) if other["score"] > 0.8]
     return (

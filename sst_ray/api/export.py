@@ -9,6 +9,7 @@ from sst_ray.models.delivery import DESCRIPTION, WEIGHTS
 from sst_ray.models.export_onnx import onnx_bytes
 from sst_ray.models.export_timm import timm_bytes
 from sst_ray.models.store import find_model, load_model
+from sst_ray.tasks.image_task import ImageTask
 
 _FORMATS = {"onnx": (".onnx", onnx_bytes), "timm": (".safetensors", timm_bytes)}
 _KNOWN_ENDINGS = (".onnx", ".safetensors", ".pt", ".pth")
@@ -31,7 +32,8 @@ def export(model: str | os.PathLike[str], format: str, out: str | os.PathLike[st
         raise InputError(f"--out {target} is a folder. Name a file, such as {target}/exported{ending}.")
     with storage.writing(target):
         check_replaceable(target, overwrite)
-    content = convert(load_model(folder))
+    classifier = load_model(folder)
+    content = convert(classifier, ImageTask.of(classifier.description).scores)
     with storage.writing(target):
         write_own(target, content, overwrite)
     return target

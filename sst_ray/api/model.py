@@ -18,9 +18,9 @@ from sst_ray.data.sources.files import reading
 from sst_ray.devices import Precision, check_precision
 from sst_ray.errors import InputError, UnreadableImage
 from sst_ray.models.classifier import Classifier
-from sst_ray.models.engine import Engine
 from sst_ray.models.store import find_model, load_network
 from sst_ray.tasks.dense_predictor import DensePredictor
+from sst_ray.tasks.image_predictor import ImagePredictor
 
 _PIXELS_AT_ONCE = 1 << 22
 _CHANNEL_COUNTS = (1, 3, 4)
@@ -46,15 +46,15 @@ def load(
     network = load_network(find_model(model))
     options = as_in_training(network.description.decoding, read)
     if isinstance(network, Classifier):
-        return Model(Engine(network, precision), options)
+        return Model(ImagePredictor(network, precision), options)
     return PixelModel(DensePredictor(network, precision), options)
 
 
 class Model:
-    def __init__(self, engine: Engine, options: ReadOptions) -> None:
-        self._engine, self._options = engine, options
-        self._size, self._framing = engine.model.description.read_size, engine.model.description.framing
-        self.classes = list(engine.model.description.classes)
+    def __init__(self, predictor: ImagePredictor, options: ReadOptions) -> None:
+        self._predictor, self._options = predictor, options
+        self._size, self._framing = predictor.model.description.read_size, predictor.model.description.framing
+        self.classes = list(predictor.model.description.classes)
 
     def predict(self, images: Any, top: int = 1, embeddings: bool = False) -> Any:
         """A `Prediction` for one image, or a list of them for an iterable or a batch of four dimensions.
@@ -75,19 +75,21 @@ class Model:
             for at, image in enumerate([images] if _is_one(images) else images)
         )
         while batch := list(islice(squares, int(np.clip(_PIXELS_AT_ONCE // self._size**2, 1, 256)))):
-            for scores, embedding in zip(*self._engine(np.stack(batch)), strict=True):
+            outputs = self._predictor(np.stack(batch))
+            labels = self._predictor.task.labels(outputs.scores) if self.classes else None
+            for place, (scores, embedding) in enumerate(zip(*outputs, strict=True)):
                 best = {self.classes[at]: float(scores[at]) for at in np.argsort(-scores, kind="stable")[:top]}
-                label = next(iter(best), None)
-                prediction = Prediction(label=label, score=max(best.values(), default=None), top=best)
+                label, score = (labels[0][place].as_py(), float(labels[1][place])) if labels else (None, None)
+                prediction = Prediction(label=label, score=score, top=best)
                 if embeddings or not self.classes:
                     prediction["embedding"] = embedding
                 yield prediction
 
 
 class PixelModel:
-    def __init__(self, painter: DensePredictor, options: ReadOptions) -> None:
-        self._painter, self._options = painter, options
-        self.classes = list(painter.description.classes)
+    def __init__(self, predictor: DensePredictor, options: ReadOptions) -> None:
+        self._predictor, self._options = predictor, options
+        self.classes = list(predictor.description.classes)
 
     def predict(self, images: Any, tile: bool = False) -> Any:
         """For each image, at its own size: places in `classes` (height, width), or unit normals (height, width, 3)."""
@@ -95,17 +97,17 @@ class PixelModel:
         return predictions[0] if _is_one(images) else predictions
 
     def predict_each(self, images: Any, tile: bool = False) -> Iterator[np.ndarray]:
-        painter = self._painter
+        predictor = self._predictor
         for at, image in enumerate([images] if _is_one(images) else images):
-            photo = _read_one(
+            scaled = _read_one(
                 image,
                 at,
                 self._options,
-                partial(painter.read, tile=tile),
-                lambda picture: painter.scaled(picture, picture.size, tile),
+                partial(predictor.read, tile=tile),
+                lambda picture: predictor.scaled(picture, picture.size, tile),
             )
-            labels = painter.labels(photo)
-            yield labels if self.classes else painter.task.targets(torch.from_numpy(labels)).numpy()
+            labels = predictor.labels(scaled)
+            yield labels if self.classes else predictor.task.targets(torch.from_numpy(labels)).numpy()
 
 
 def _read_one(

@@ -4,7 +4,6 @@ import os
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -23,13 +22,11 @@ from sst_ray.devices import Precision, check_precision
 from sst_ray.engine.maps import file_name, is_unchanged_prediction
 from sst_ray.engine.predictor import Outputs
 from sst_ray.errors import InputError
-from sst_ray.evaluation.metrics import classification_metrics
 from sst_ray.models.description import Description
 from sst_ray.models.store import find_model, load_description
 from sst_ray.reporting.tables import csv_bytes
 from sst_ray.run.inputs import refuse_unknown_classes, with_labels
-from sst_ray.tasks.pixelwise import PixelStatistics, task_of
-from sst_ray.tasks.targets import class_numbers, matrix
+from sst_ray.tasks.task import Task
 from sst_ray.threads import map_ahead
 
 _TABLES = (".csv", ".parquet")
@@ -63,7 +60,7 @@ def predict(
     )
     options = as_in_training(description.decoding, read)
     with storage.writing(target):
-        if description.task == "classify":
+        if not description.is_dense:
             target = _table_file(target)
             _refuse_to_replace_input({url}, [target])
             check_replaceable(target, overwrite)
@@ -80,9 +77,10 @@ def predict(
 
 def _with_a_head(folder: str, tile: bool) -> Description:
     description = load_description(folder)
-    if tile and description.task == "classify":
+    Task.of(description)  # one that this version lacks is refused before any image is read
+    if tile and not description.is_dense:
         raise InputError(f"--tile is for pixel tasks, and {folder} is a classifier. Leave it out.")
-    if description.task == "classify" and not description.classes:
+    if not description.is_dense and not description.classes:
         raise InputError(
             f"{folder} is a backbone with no classes. Give it some with `sst-ray train --init`, or score it with "
             "`sst-ray eval --probe-train SRC`."
@@ -161,15 +159,15 @@ def evaluate(
         pairs = list_pairs(url, description.task, None, options, "test")
         listing = noted(pairs)
         check_eval_labels(pairs.rows, pairs.tables, description.encoding, classes, format_1=description.format == 1)
-        table, skipped = apply(listing.rows, Outputs(top=0, tally=True, tile=tile), ["tally"])
-        figures = PixelStatistics(task_of(description), matrix(table.drop_null(), "tally")).figures()
+        rows, outputs = listing.rows, Outputs(top=0, statistics=True, tile=tile)
     else:
         listing = noted(list_source(url, None, options, "test"))
         rows = with_labels(listing.rows, url, "The source", listing.skipped)
         rows = unify_classes(rows, options, url, classes)
         refuse_unknown_classes(rows, classes, "The source")
-        table, skipped = apply(rows, Outputs(), ["label", "score"])
-        usable = np.asarray(table["label"].is_valid())
-        table, truth = table.filter(usable), class_numbers(rows.filter(usable), classes)
-        figures = classification_metrics(class_numbers(table, classes), table["score"].to_numpy(), truth)
+        outputs = Outputs()
+    task = Task.of(description)
+    predictions, skipped = apply(rows, outputs, task.evaluation_columns)
+    were_read = predictions[task.evaluation_columns[0]].is_valid()
+    figures = task.metrics(predictions.filter(were_read), rows.filter(were_read))
     return {**figures, "skipped": as_dicts(listing.skipped + skipped)}

@@ -2,11 +2,12 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, field_serializer, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, field_serializer, field_validator, model_validator
 
 from sst_ray.config.presets import train_preset
 from sst_ray.config.run import Location, Locations, RunSettings, Size, flattened
 from sst_ray.config.schedule import Schedule, Strict
+from sst_ray.tasks.registry import TASKS
 
 ROUND_KEYS = {"baseline_model", "supervised", "pretrain", "rounds", "pseudo_labels", "crop"}
 
@@ -40,7 +41,7 @@ class TrainSettings(RunSettings):
     shots: PositiveInt | None = None
     hold_out: bool = False  # without `val`, a fifth of the labels serve as it
 
-    task: Literal["classify", "segment", "normals"] = "classify"
+    task: str = "classify"
     ignore_label: Annotated[
         list[int | str] | None, BeforeValidator(lambda v: v if isinstance(v, list | None) else [v])
     ] = None
@@ -55,6 +56,13 @@ class TrainSettings(RunSettings):
     pseudo_labels: Literal["hard", "soft"] = "soft"
     crop: Annotated[float, Field(gt=0.5, le=1)] = 1.0
 
+    @field_validator("task")
+    @classmethod
+    def _is_registered(cls, task: str) -> str:
+        if task not in TASKS:
+            raise ValueError(f"{task!r} is not a task; give one of {', '.join(TASKS)}")
+        return task
+
     @model_validator(mode="after")
     def _agree(self) -> Self:
         if twice := [source for source in self.unlabeled if self.unlabeled.count(source) > 1]:
@@ -65,7 +73,10 @@ class TrainSettings(RunSettings):
             raise ValueError("a round's `finetune` has no effect, as FixMatch does not fine-tune; leave it out")
         if self.task != "segment" and (self.ignore_label is not None or self.classes):
             raise ValueError("--ignore-label and `classes` describe masks; add --task segment or leave them out")
-        if self.task != "classify" and (self.preset == "fixmatch" or self.shots):
+        task = TASKS[self.task]
+        if self.preset == "auto" and not (task.single_label or task.dense):
+            raise ValueError(f"--task {self.task} has no auto preset; give --preset soft")
+        if not task.single_label and (self.preset == "fixmatch" or self.shots):
             raise ValueError(f"--shots and --preset fixmatch are for whole-image classes, not for --task {self.task}")
         return self
 
@@ -88,7 +99,7 @@ class TrainSettings(RunSettings):
     @property
     def unused(self) -> dict[str, str]:
         unused = self._unused_by_auto() if self.preset == "auto" else self._unused_by_rounds()
-        if self.task != "classify":
+        if TASKS[self.task].dense:
             of_classifiers = ["auto", "framing", "crop", "supervised.smoothing", "pretrain.smoothing"]
             unused |= dict.fromkeys(of_classifiers, f"it is for classifiers, not for --task {self.task}")
         return unused

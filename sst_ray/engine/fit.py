@@ -135,12 +135,15 @@ class Fit(WorkerStage):
         curve: list[list[float]] = earlier.get("curve", [])
         start -= earlier.get("seconds", 0)  # work lost to a failure was paid for too
 
-        def report(pace: Pace, loss: float, rate: float) -> None:
+        def report(pace: Pace, losses: dict[str, float], rate: float) -> None:
+            loss = sum(losses.values())
             while curve and curve[-1][0] >= pace.step:
                 curve.pop()
             if not curve or pace.finished or pace.done - curve[-1][1] >= 1 / _CURVE_POINTS:
                 curve.append([pace.step, pace.done, loss, rate, time.time()])
-            self.report(pace.done, pace.step * sum(sizes), loss=loss, seconds=time.time() - start, curve=curve)
+            self.report(
+                pace.done, pace.step * sum(sizes), loss=loss, losses=losses, seconds=time.time() - start, curve=curve
+            )
 
         loop = Loop(
             objective=objective,
@@ -170,7 +173,7 @@ class Fit(WorkerStage):
         skipped = set().union(*distributed.gather(set().union(*(feed.skipped for feed in feeds))))
         if distributed.rank() == 0:
             save_model(model, model_folder(self.store, self.key))
-            if carried := objective.carried():
+            if carried := objective.carried_state():
                 storage.write_bytes(f"{self.folder}/{CARRIED}", tensors_to_bytes(carried))
             self.finish(
                 pace.step * sum(sizes),

@@ -1,4 +1,4 @@
-"""The one training loop. An objective is a module that maps a step's batches and random numbers to a loss."""
+"""The one training loop. An objective is a module that maps a step's batches and random numbers to losses."""
 
 import contextlib
 import copy
@@ -22,7 +22,7 @@ from sst_ray.engine.interrupts import deferred_interrupts
 from sst_ray.engine.pace import Pace
 from sst_ray.engine.threads import ThreadChooser
 from sst_ray.errors import Paused, RunError
-from sst_ray.methods.objective import Objective
+from sst_ray.methods.objective import Losses, Objective
 
 
 @dataclass
@@ -39,9 +39,11 @@ class Loop:
     seconds: float = math.inf  # for all of the training, also what was done before a resume
 
     def run(
-        self, batches_from: Callable[[int], Iterator[list[Batch]]], report: Callable[[Pace, float, float], None]
+        self,
+        batches_from: Callable[[int], Iterator[list[Batch]]],
+        report: Callable[[Pace, dict[str, float], float], None],
     ) -> Pace:
-        """Trains to the end of the schedule, from the checkpoint if there is one. Reports pace, loss and rate."""
+        """Trains to the end of the schedule, from the checkpoint if there is one. Reports pace, losses and rate."""
         devices.keep_freed_memory()
         device = devices.best_device()
         dtype = devices.compute_dtype(device, self.precision)
@@ -55,25 +57,25 @@ class Loop:
 
         deadline = min(self.deadline, time.time() + (1 - pace.done) * self.seconds)
         clock = _Clock(pace.step)
-        losses: list[torch.Tensor] = []
+        unreported: list[Losses] = []
         writing: Future[None] | None = None
         batches = batches_from(pace.step)
 
-        def loss_of(module: nn.Module, batches: list[Batch], random: np.random.Generator) -> torch.Tensor:
+        def losses_of(module: nn.Module, batches: list[Batch], random: np.random.Generator) -> Losses:
             with (
                 torch.autocast(device.type, dtype, enabled=dtype != torch.float32),
                 distributed.batch_norm_scope(device),
             ):
                 return module(batches, random)  # type: ignore[no-any-return]
 
-        def accumulate_gradients(random: np.random.Generator) -> torch.Tensor:
-            shares = []
-            for parts, share, is_last in self.objective.passes(next(batches)):
+        def accumulate_gradients(random: np.random.Generator) -> Losses:
+            sums: Losses = {}
+            for parts, share, is_last in self.objective.split_batches(next(batches)):
                 with _syncing_gradients(module, is_last):
-                    loss = share * loss_of(module, parts, random if is_last else copy.deepcopy(random))
-                    scaler.scale(loss).backward()
-                shares.append(loss.detach())
-            return torch.stack(shares).sum()
+                    losses = losses_of(module, parts, random if is_last else copy.deepcopy(random))
+                    scaler.scale(share * torch.stack(list(losses.values())).sum()).backward()
+                sums = {name: sums.get(name, 0) + share * loss.detach() for name, loss in losses.items()}
+            return sums
 
         # The number of threads changes the rounding, so it varies only where the clock decides the result anyway.
         free_threads = device.type == "cpu" and distributed.world() == 1 and self.schedule.seconds
@@ -89,28 +91,30 @@ class Loop:
                 rate = self.schedule.rate(*pace.advance())
                 for group in optimizer.param_groups:
                     group["lr"] = rate * group["share"]
-                losses.append(accumulate_gradients(random))
+                unreported.append(accumulate_gradients(random))
                 scaler.step(optimizer)
                 scaler.update()
                 optimizer.zero_grad()
-                self.objective.after_step(pace.step)
+                self.objective.on_step_end(pace.step)
                 if free_threads:
                     threads.step_ended()
 
                 # Reading the loss waits for the device, and agreeing on the time waits for the other workers.
                 if pace.step % look_every and not pace.finished:
                     continue
-                mine = torch.stack(losses).mean().item()
-                losses.clear()
+                mine = {name: torch.stack([one[name] for one in unreported]).mean().item() for name in unreported[0]}
+                unreported.clear()
                 stopping = distributed.rank() == 0 and not pace.finished and asked_to_stop()
                 due = stopping or (time.time() - clock.saved > self.checkpoint_seconds and not pace.finished)
                 views = distributed.gather((mine, deadline - time.time(), clock.step_seconds(pace.step), due, stopping))
-                mean_loss = sum(view[0] for view in views) / len(views)
+                losses = {name: sum(view[0][name] for view in views) / len(views) for name in mine}
                 _, seconds_left, step_seconds, due, stopping = views[0]
                 pace.steps_in_time = seconds_left / step_seconds
                 is_early = pace.step - clock.first_step < 5
                 look_every = 1 if is_early or step_seconds > 0.5 else 8
-                if not math.isfinite(mean_loss) or ((due or pace.finished) and not self._weights_are_finite()):
+                if not math.isfinite(sum(losses.values())) or (
+                    (due or pace.finished) and not self._weights_are_finite()
+                ):
                     raise RunError(f"the loss is no longer a number at step {pace.step}. Lower the learning rate (lr)")
                 if distributed.rank() == 0:
                     if due:
@@ -119,13 +123,13 @@ class Loop:
                         content = checkpoint.snapshot(self.objective, optimizer, pace)
                         writing = writer.submit(storage.write_bytes, self.checkpoint_url, content)
                         clock.saved = time.time()
-                    report(pace, mean_loss, rate)
+                    report(pace, losses, rate)
         if writing:
             writing.result()
         if stopping:
             raise Paused("it was interrupted")
-        self.objective.conclude(
-            lambda: loss_of(self.objective, next(self.objective.passes(next(batches)))[0], random), pace.step
+        self.objective.on_train_end(
+            lambda: losses_of(self.objective, next(self.objective.split_batches(next(batches)))[0], random), pace.step
         )
         return pace
 
@@ -133,9 +137,9 @@ class Loop:
         """The objective as all workers train it together."""
         if distributed.has_sync_batch_norm(device):
             self.objective = convert_sync_batchnorm(self.objective)
-        self.objective.begin(device, dtype)
+        self.objective.on_train_start(device, dtype)
         if self.compiled:
-            self.objective.speed_up(device)
+            self.objective.compile_model(device)
         if distributed.world() == 1:
             return self.objective
         return nn.parallel.DistributedDataParallel(
@@ -148,7 +152,7 @@ class Loop:
         for name, parameter in self.objective.named_parameters():
             if parameter.requires_grad:
                 decay = schedule.weight_decay * (schedule.optimizer == "sgd" or parameter.ndim > 1)
-                alike.setdefault((self.objective.rate_share(name), decay), []).append(parameter)
+                alike.setdefault((self.objective.lr_factor(name), decay), []).append(parameter)
         groups = [{"params": some, "share": share, "weight_decay": decay} for (share, decay), some in alike.items()]
         if schedule.optimizer == "adamw":
             return torch.optim.AdamW(groups, betas=(schedule.momentum, 0.99), fused=True)

@@ -1,4 +1,4 @@
-"""A pixel model's predictions at each image's own size: written as files, or compared with the truth."""
+"""A dense network's predictions at each image's own size: written as files, or compared with the truth."""
 
 import io
 from collections.abc import Iterator
@@ -37,27 +37,27 @@ def _digest(picture: Image.Image) -> str:
     return storage.digest_bytes(picture.tobytes())
 
 
-def write(painter: DensePredictor, rows: pa.Table, folder: str, tile: bool, causes: dict[int, str]) -> None:
-    for at, photo in read_each(rows, partial(painter.read, tile=tile), causes):
-        picture, notes = painter.encoding.picture(painter.labels(photo)), PngInfo()
+def write(predictor: DensePredictor, rows: pa.Table, folder: str, tile: bool, causes: dict[int, str]) -> None:
+    for at, image in read_each(rows, partial(predictor.read, tile=tile), causes):
+        picture, notes = predictor.encoding.picture(predictor.labels(image)), PngInfo()
         notes.add_text("Software", _MAKER)
         notes.add_text(_DIGEST, _digest(picture))
         picture.save(png := io.BytesIO(), "PNG", compress_level=3, pnginfo=notes)
         storage.write_bytes(f"{folder}/{file_name(rows['key'][at].as_py())}", png.getvalue())
 
 
-def tallies(painter: DensePredictor, rows: pa.Table, tile: bool, causes: dict[int, str]) -> np.ndarray:
+def statistics(predictor: DensePredictor, rows: pa.Table, tile: bool, causes: dict[int, str]) -> np.ndarray:
     """One row of sums for each image, from which the task's metrics follow."""
-    sums = np.zeros((len(rows), painter.task.tally_length))
-    for at, photo in read_each(rows, partial(painter.read, tile=tile), causes):
-        for truth in _truth(painter, rows, at, causes):
-            for region, outputs in painter.outputs(photo):
-                sums[at] += painter.task.tally(outputs, truth[region])
+    sums = np.zeros((len(rows), predictor.task.statistics_length))
+    for at, image in read_each(rows, partial(predictor.read, tile=tile), causes):
+        for truth in _truth(predictor, rows, at, causes):
+            for region, outputs in predictor.outputs(image):
+                sums[at] += predictor.task.statistics(outputs, truth[region])
     return sums
 
 
-def _truth(painter: DensePredictor, rows: pa.Table, at: int, causes: dict[int, str]) -> Iterator[np.ndarray]:
+def _truth(predictor: DensePredictor, rows: pa.Table, at: int, causes: dict[int, str]) -> Iterator[np.ndarray]:
     failed: dict[int, str] = {}
-    yield from (truth for _, truth in read_each(targets_of(rows.slice(at, 1)), painter.encoding.read, failed))
+    yield from (truth for _, truth in read_each(targets_of(rows.slice(at, 1)), predictor.encoding.read, failed))
     if failed:
         causes[at] = failed[0]

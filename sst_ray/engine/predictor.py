@@ -10,13 +10,13 @@ import pyarrow as pa
 from sst_ray.data import large
 from sst_ray.data.images.load import Frame, Loaded, Signed, load
 from sst_ray.devices import Precision, keep_freed_memory
-from sst_ray.engine import maps
-from sst_ray.models import int8
+from sst_ray.engine import int8, maps
 from sst_ray.models.description import Description
-from sst_ray.models.engine import Engine
 from sst_ray.models.store import load_model, load_network
 from sst_ray.tasks.dense_predictor import DensePredictor
-from sst_ray.tasks.targets import matrix_column, with_columns, with_scores
+from sst_ray.tasks.dense_task import STATISTICS
+from sst_ray.tasks.image_predictor import ImagePredictor
+from sst_ray.tasks.targets import matrix_column, with_columns
 
 View = Literal["", "flip", "turn"]
 VIEWS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -29,21 +29,21 @@ VIEWS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 class Outputs(NamedTuple):
     """What is kept for each image."""
 
-    top: int = 1
-    signature: bool = False
+    top: int = 1  # the number of classes whose scores are kept
+    signature: bool = False  # by which copies are found
     embedding: bool = False
     view: View = ""
-    tally: bool = False  # of a pixel task: how the prediction compares with the row's target
+    statistics: bool = False  # of a pixel task: how the prediction compares with the row's target
     maps: str | None = None  # of a pixel task: the folder to write predictions to
     tile: bool = False
 
     @property
     def identity(self) -> list[object]:
         """As it enters a key. A new field goes at the end, and only where it is set."""
-        return [self.top, self.signature, self.embedding, self.view, self.tally, self.maps, self.tile]
+        return [self.top, self.signature, self.embedding, self.view, self.statistics, self.maps, self.tile]
 
     def frame(self, description: Description) -> Frame:
-        if self.tally or self.maps:
+        if self.statistics or self.maps:
             return None
         return Signed(description.square) if self.signature else description.square
 
@@ -70,27 +70,27 @@ class Predictor:
         self.folder, self.precision, self._untried = folder, precision, job if precision == "auto" else None
 
     @cached_property
-    def engine(self) -> Engine:
-        return Engine(load_model(self.folder), self.precision)
+    def image_predictor(self) -> ImagePredictor:
+        return ImagePredictor(load_model(self.folder), self.precision)
 
     @cached_property
-    def painter(self) -> DensePredictor:
+    def dense_predictor(self) -> DensePredictor:
         return DensePredictor(load_network(self.folder), self.precision)
 
     def __call__(self, rows: pa.Table, loaded: Loaded, outputs: Outputs) -> pa.Table:
         """`rows` with the outputs added, and a `cause` that is null unless the image was unreadable."""
         causes, extras = dict(loaded.causes), {}
-        if outputs.tally:
-            extras["tally"] = matrix_column(maps.tallies(self.painter, rows, outputs.tile, causes))
+        if outputs.statistics:
+            extras[STATISTICS] = matrix_column(maps.statistics(self.dense_predictor, rows, outputs.tile, causes))
         elif outputs.maps:
-            maps.write(self.painter, rows, outputs.maps, outputs.tile, causes)
+            maps.write(self.dense_predictor, rows, outputs.maps, outputs.tile, causes)
         elif outputs.top or outputs.embedding:
             if job := self._untried:
                 self._untried = None
                 self._try_int8(job, loaded, outputs)
-            scores, embeddings = self.engine(VIEWS[outputs.view](loaded.pixels))
+            scores, embeddings = self.image_predictor(VIEWS[outputs.view](loaded.pixels))
             if outputs.top:
-                rows = with_scores(rows, scores, self.engine.model.description.classes, outputs.top)
+                rows = self.image_predictor.task.with_predictions(rows, scores, outputs.top)
             if outputs.embedding:
                 extras["embedding"] = matrix_column(embeddings.astype(np.float16))
         if outputs.signature:
@@ -99,14 +99,15 @@ class Predictor:
         return with_columns(rows, cause=pa.array([causes.get(at) for at in range(len(rows))], pa.string()), **extras)
 
     def _try_int8(self, job: Job, first: Loaded, outputs: Outputs) -> None:
-        if self.engine.device.type != "cpu":
+        predictor = self.image_predictor
+        if predictor.device.type != "cpu":
             return
         if outputs.embedding:  # the plan has counted on it, and a few embeddings show whether they are alike
             sample = job.sample.slice(0, 20)
-        elif int8.repays(self.engine, first.pixels, job.images):
+        elif predictor.task.single_label and int8.is_worth_trying(predictor, first.pixels, job.images):
             sample = job.sample
         else:
             return
-        pixels, causes = load(sample, self.engine.model.description.square)
+        pixels, causes = load(sample, predictor.model.description.square)
         if len(pixels) - len(causes) >= 10:
-            int8.try_int8(self.engine, np.delete(pixels, list(causes), 0), for_labels=not outputs.embedding)
+            int8.try_int8(predictor, np.delete(pixels, list(causes), 0), for_labels=not outputs.embedding)

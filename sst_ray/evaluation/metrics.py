@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import betainc, ndtri
 
-from sst_ray.evaluation.scales import SCALES
+from sst_ray.evaluation.scales import Scale
 
 _Z = 1.959964  # 95% of a normal distribution
 LEAST_JUDGES = 10  # images that also chose the model; with fewer, no figure is given
@@ -19,11 +19,12 @@ def wilson_interval(right: float, count: float) -> list[float]:
     return [max(0.0, float(centre - half)), min(1.0, float(centre + half))]
 
 
-def after_choosing(figures: dict[str, Any], metric: str, models: int) -> dict[str, Any]:
+def after_choosing(figures: dict[str, Any], scale: Scale, models: int) -> dict[str, Any]:
     """The figures of the best of so many models, whose interval reaches further on its worse side (Bonferroni)."""
+    metric = scale.key
     if (value := figures[metric]) is None:
         return figures
-    ends, worse = list(figures[f"{metric}_interval"]), int(SCALES[metric].sign < 0)
+    ends, worse = list(figures[f"{metric}_interval"]), int(scale.sign < 0)
     ends[worse] = max(0.0, value + (ends[worse] - value) * float(ndtri(0.025 / models) / ndtri(0.025)))
     return figures | {f"{metric}_interval": ends}
 

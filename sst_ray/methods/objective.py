@@ -1,4 +1,4 @@
-"""What the loop trains: a module that maps a step's batches and random numbers to a loss over all workers' images."""
+"""What the training loop optimizes: a module that maps a step's batches and random numbers to named losses."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,23 +10,26 @@ import torch
 from torch import nn
 
 from sst_ray import devices, distributed
-from sst_ray.config.schedule import Augment, Schedule
+from sst_ray.config.schedule import Augment, Schedule, Strict
 from sst_ray.data.streaming.batches import Batch
-from sst_ray.methods.augment import RANDOMS_PER_IMAGE, augment
-from sst_ray.methods.small_maps import multiply_small_maps
+from sst_ray.methods.augmentation.augment import RANDOMS_PER_IMAGE, augment
 from sst_ray.models.classifier import Classifier
 from sst_ray.models.network import Network
+from sst_ray.models.small_convolutions import multiply_small_maps
 
-CARRIED = "carried.safetensors"
+CARRIED = "carried.safetensors"  # holds `Objective.carried_state`, beside a stage's model
+Losses = dict[str, torch.Tensor]  # scalars, already weighted: their sum is minimised
 
 
 @dataclass
 class Setup:
+    """All that an objective is built from."""
+
     model: Network
     tables: list[pa.Table]
     sizes: list[int]  # the images that each table gives to a batch
     schedule: Schedule
-    options: dict[str, Any]
+    options: dict[str, Any]  # as JSON, since they are part of the stage's key; the objective's `Options` checks them
     seed: int
     store: str
     start: str  # the key of the stage that made `model`
@@ -34,13 +37,22 @@ class Setup:
 
 
 class Objective(nn.Module):
+    """`forward(batches, random)` takes a batch of each table, and returns `Losses`.
+
+    Averaged over the workers, as their gradients are, each loss is a mean over all workers' images.
+    """
+
+    class Options(Strict):
+        """A field's alias, where it has one, is its key in stored stages."""
+
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         self.model, self.sizes, self.schedule = setup.model, setup.sizes, setup.schedule
+        self.options = self.Options.model_validate(setup.options)
         self.micro_batches, self._batch_sizes = setup.micro_batches, setup.sizes
         self._rows = [distributed.share(size) for size in setup.sizes]  # of the batch: those in the forward pass
 
-    def passes(self, batches: list[Batch]) -> Iterator[tuple[list[Batch], float, bool]]:
+    def split_batches(self, batches: list[Batch]) -> Iterator[tuple[list[Batch], float, bool]]:
         """A step's micro-batches, each with its share of the loss and whether it is the last.
 
         Meanwhile `sizes` counts the micro-batch's images on all workers, so each loss is a mean over those.
@@ -55,25 +67,25 @@ class Objective(nn.Module):
             parts = [Batch(*(column[rows] for column in batch)) for batch, rows in zip(batches, own, strict=True)]
             yield parts, sum(self.sizes) / sum(self._batch_sizes), index == count - 1
 
-    def begin(self, device: torch.device, dtype: torch.dtype) -> None:
+    def on_train_start(self, device: torch.device, dtype: torch.dtype) -> None:
         self.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         if (device.type, dtype) == ("cpu", torch.bfloat16):
             multiply_small_maps(self.model)
 
-    def speed_up(self, device: torch.device) -> None:
+    def compile_model(self, device: torch.device) -> None:
         self.model.backbone.compile()
 
-    def rate_share(self, name: str) -> float:
-        """The share of the schedule's learning rate that a parameter gets."""
+    def lr_factor(self, name: str) -> float:
+        """What the schedule's learning rate is multiplied by for the parameter of this name."""
         return 1.0
 
-    def after_step(self, step: int) -> None:
+    def on_step_end(self, step: int) -> None:
         """Called after each step of the optimizer, with the number of steps taken."""
 
-    def conclude(self, next_loss: Callable[[], torch.Tensor], steps: int) -> None:
-        """Called after the last step, while there are still batches."""
+    def on_train_end(self, next_losses: Callable[[], Losses], steps: int) -> None:
+        """Called after the last step. `next_losses` runs the objective on a further batch."""
 
-    def carried(self) -> dict[str, torch.Tensor]:
+    def carried_state(self) -> dict[str, torch.Tensor]:
         """What a stage that starts from this one needs beside the model."""
         return {}
 
@@ -85,10 +97,13 @@ class Objective(nn.Module):
         return devices.moved(array, self.model.mean.device)
 
 
-class OnSquares(Objective):
+class ImageObjective(Objective):
+    """For a network with one output vector for each whole image."""
+
     model: Classifier
 
     def _view(self, batches: list[Batch], part: int, random: np.random.Generator, settings: Augment) -> torch.Tensor:
+        """An augmented view of one table's batch, as the network's input."""
         randoms, pixels = self._randoms(part, random), self._on_device(batches[part].pixels)
         with torch.autocast(pixels.device.type, enabled=False):
             return self.model.normalise(augment(pixels, randoms, self.model.description.size, settings))

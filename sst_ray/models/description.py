@@ -14,7 +14,7 @@ class Description(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     format: Literal[1, 2] = 2
-    task: Literal["classify", "segment", "normals"] = "classify"
+    task: str = "classify"  # a key of `tasks.registry.TASKS`
     architecture: str  # a timm name
     classes: list[str]  # none for normals, or for a backbone that has no head yet
     decoding: str | None = None  # the `read.*` settings that turned files into pixels, as JSON
@@ -36,6 +36,11 @@ class Description(BaseModel):
     def identity(self) -> dict[str, Any]:
         """As it enters a key. The format that a model is written in does not change the model."""
         return keyed(self) | {"format": 1}
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the model labels every pixel."""
+        return self.encoding is not None
 
     @property
     def square(self) -> int | CentreSquare:

@@ -10,14 +10,14 @@ import torch
 from sst_ray.data.images.decode import Framing
 from sst_ray.errors import InputError
 from sst_ray.models.classifier import Classifier
-from sst_ray.models.export_common import metadata, require_same_scores
+from sst_ray.models.export_common import Activation, metadata, require_same_scores
 
 _MOST_BYTES = 2_000_000_000  # of one protocol buffer
 _OPSET = 17
 _REMEDY = "Use --format timm."
 
 
-def onnx_bytes(model: Classifier) -> bytes:
+def onnx_bytes(model: Classifier, activation: Activation) -> bytes:
     description = model.description
     if not description.classes:
         raise InputError(f"This is a backbone with no classes, so it has no scores to export. {_REMEDY}")
@@ -27,7 +27,7 @@ def onnx_bytes(model: Classifier) -> bytes:
     try:
         with warnings.catch_warnings(action="ignore"):
             torch.onnx.export(
-                _Whole(model).eval(),
+                _PixelsToScores(model, activation).eval(),
                 (torch.zeros(2, 48, 64, 3, dtype=torch.uint8),),
                 traced,  # type: ignore[arg-type]
                 input_names=["images"],
@@ -47,19 +47,21 @@ def onnx_bytes(model: Classifier) -> bytes:
     onnx.helper.set_model_props(graph, metadata(description))
     content: bytes = graph.SerializeToString()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    require_same_scores(model, lambda pixels: torch.tensor(session.run(None, {"images": pixels.numpy()})[0]), _REMEDY)
+    require_same_scores(
+        model, activation, lambda pixels: torch.tensor(session.run(None, {"images": pixels.numpy()})[0]), _REMEDY
+    )
     return content
 
 
-class _Whole(torch.nn.Module):
-    def __init__(self, model: Classifier) -> None:
+class _PixelsToScores(torch.nn.Module):
+    def __init__(self, model: Classifier, activation: Activation) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.activation = model, activation
 
     def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         model, description = self.model, self.model.description
         embeddings = model.embed(model.prepare(_to_square(images, description.read_size, description.framing)))
-        return (model.head(embeddings) / description.temperature).softmax(1), embeddings
+        return self.activation(model.head(embeddings) / description.temperature), embeddings
 
 
 def _to_square(images: torch.Tensor, size: int, framing: Framing) -> torch.Tensor:

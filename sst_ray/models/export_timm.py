@@ -7,12 +7,12 @@ import timm
 import torch
 
 from sst_ray.models.classifier import Classifier
-from sst_ray.models.export_common import metadata, require_same_scores
+from sst_ray.models.export_common import Activation, metadata, require_same_scores
 from sst_ray.models.store import tensors_to_bytes
 
 
-def timm_bytes(model: Classifier) -> bytes:
-    """The temperature is folded into the head, so the softmax of the logits gives the calibrated scores."""
+def timm_bytes(model: Classifier, activation: Activation) -> bytes:
+    """The temperature is folded into the head, so the activation of the logits gives the calibrated scores."""
     description = model.description
     arguments: dict[str, Any] = {"num_classes": len(description.classes)}
     config = timm.get_pretrained_cfg(description.architecture)
@@ -33,9 +33,9 @@ def timm_bytes(model: Classifier) -> bytes:
 
     def scores(pixels: torch.Tensor) -> torch.Tensor:
         inputs = model.prepare(pixels)
-        return (network.head(model.embed(inputs)) if description.taps else network(inputs)).softmax(1)
+        return activation(network.head(model.embed(inputs)) if description.taps else network(inputs))
 
     if description.classes:  # a bare backbone is timm's own network
-        require_same_scores(model, scores, "Use --format onnx.")
+        require_same_scores(model, activation, scores, "Use --format onnx.")
     notes = metadata(description.model_copy(update={"temperature": 1.0}))
     return tensors_to_bytes(weights, {**notes, "arguments": json.dumps(arguments), "format": "pt"})

@@ -41,9 +41,7 @@ def for_inference(model: N, dtype: torch.dtype) -> N:
 def make_backbone(description: Description, pretrained: bool = False, weights_file: str | None = None) -> nn.Module:
     config = timm.get_pretrained_cfg(description.architecture)
     options: dict[str, object] = {"img_size": description.size} if config and config.fixed_input_size else {}
-    if description.task != "classify" and timm.models.is_model_in_modules(
-        description.architecture, ["vision_transformer"]
-    ):
+    if description.is_dense and timm.models.is_model_in_modules(description.architecture, ["vision_transformer"]):
         options["dynamic_img_size"] = True
     if not pretrained and timm.models.is_model_in_modules(description.architecture, ["resnet"]):
         options["zero_init_last"] = False  # plain He initialisation

@@ -56,7 +56,7 @@ def model_folder(store: str, key: str) -> str:
 
 
 def assemble(description: Description, backbone: torch.nn.Module) -> Network:
-    return (Classifier if description.task == "classify" else dense_network)(description, backbone)
+    return (dense_network if description.is_dense else Classifier)(description, backbone)
 
 
 def load_model(folder: str) -> Classifier:

@@ -12,6 +12,7 @@ from sst_ray.engine.predict import Predict
 from sst_ray.evaluation.metrics import after_choosing
 from sst_ray.recipes.label_next import retire_stale_lists
 from sst_ray.recipes.self_training import SelfTraining
+from sst_ray.tasks.registry import scale_of
 
 
 @dataclass(eq=False)
@@ -107,7 +108,7 @@ class Candidates:
         elif on_test:
             metrics = judged.figures(candidate.temperature)
         else:
-            metrics = after_choosing(judged.estimate(candidate.temperature), metric, len(self._entered))
+            metrics = after_choosing(judged.estimate(candidate.temperature), scale_of(metric), len(self._entered))
         return {
             "name": candidate.name,
             "key": candidate.model,

@@ -209,7 +209,8 @@ class _Plan:
         """`work` is how many of the objective's steps one of this stage's is worth, in time and in memory."""
         gauge, settings, steps, frame = self.gauge, self.gauge.settings, schedule.step_count(images), model.frame
         bulk, seen = gauge.bulk(model), steps * schedule.batch
-        timed = {key: value for key, value in (options or {}).items() if value != "ewc"} | {"weigh": False}
+        timed = {key: value for key, value in (options or {}).items() if value != "ewc"}
+        timed |= {"weigh": False} if objective == "self_supervised" else {}
         decoded = 3 * images * (frame.height * frame.width if isinstance(frame, Canvas) else model.read_size**2)
         reads = min(seen, images) if decoded <= settings.feed_memory_mb << 20 else seen
         seconds = min(

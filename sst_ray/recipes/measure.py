@@ -13,12 +13,12 @@ from sst_ray.data.images.load import Canvas
 from sst_ray.devices import Precision
 from sst_ray.models.classifier import Classifier
 from sst_ray.models.description import Description
-from sst_ray.models.engine import Engine
 from sst_ray.models.network import Network
 from sst_ray.models.origins import Origin
 from sst_ray.models.store import load_network, model_folder
 from sst_ray.run.run import BaseRun
-from sst_ray.tasks.dense_predictor import DensePredictor, Photo
+from sst_ray.tasks.dense_predictor import DensePredictor, ScaledImage
+from sst_ray.tasks.image_predictor import ImagePredictor
 
 STEP_COST = 3.5  # a training step, in forward passes
 _ENOUGH_FROM_SCRATCH = 1_000_000  # images
@@ -65,7 +65,9 @@ def _predicting(model: Network, precision: Precision) -> Callable[[int], object]
     frame = model.description.frame
     if isinstance(frame, Canvas):
         painter, shape = DensePredictor(model, precision), (frame.height, frame.width)
-        return lambda count: [painter.labels(Photo(np.zeros((*shape, 3), np.uint8), *shape)) for _ in range(count)]
+        return lambda count: [
+            painter.labels(ScaledImage(np.zeros((*shape, 3), np.uint8), *shape)) for _ in range(count)
+        ]
     assert isinstance(model, Classifier)
-    engine, side = Engine(model, precision), model.description.read_size
+    engine, side = ImagePredictor(model, precision), model.description.read_size
     return lambda count: engine(np.zeros((count, side, side, 3), np.uint8))

@@ -17,7 +17,6 @@ from sst_ray.data.rows import some_files
 from sst_ray.data.sources.contents import indexing_by
 from sst_ray.data.streaming.stream import is_same_source
 from sst_ray.errors import InputError, StorageError
-from sst_ray.evaluation.scales import METRIC_OF_TASK
 from sst_ray.locks import lock_at
 from sst_ray.recipes import rounds
 from sst_ray.recipes.classify import auto, scratch
@@ -41,6 +40,7 @@ from sst_ray.run.run import BaseRun, sets_of
 from sst_ray.runtime.base import Runtime
 from sst_ray.runtime.spreading import spread
 from sst_ray.runtime.start import Placement, open_runtime
+from sst_ray.tasks.registry import TASKS
 
 _ENDINGS = {KeyboardInterrupt: "interrupted", TrialStopped: "stopped"}
 
@@ -58,7 +58,7 @@ def recipe_for(settings: RunSettings) -> Recipe:
     assert isinstance(settings, TrainSettings)
     if settings.task != "classify":
         carry_out = pixel_auto.self_train if settings.preset == "auto" else rounds.self_train
-        return Recipe(pixels.read_inputs, pixels.Run, carry_out, METRIC_OF_TASK[settings.task])
+        return Recipe(pixels.read_inputs, pixels.Run, carry_out, TASKS[settings.task].scale.key)
     chosen = rounds if settings.preset != "auto" else scratch if settings.init == "scratch" else auto
     return Recipe(classify.read_inputs, classify.Run, chosen.self_train)
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from sst_ray.evaluation.scales import SCALES
 from sst_ray.reporting import words
 from sst_ray.reporting.comparison import names_of
 from sst_ray.reporting.stored_run import StoredRun
+from sst_ray.tasks.registry import scale_of
 
 Point = dict[str, Any]
 
@@ -20,7 +20,7 @@ def frontier(runs: list[StoredRun]) -> dict[str, Any] | None:
 
 def trial_frontier(summary: dict[str, Any]) -> dict[str, Any] | None:
     """Each trial's validation score against what it would cost alone, and the trials that no cheaper one beats."""
-    sign, best = SCALES[summary["metric"]].sign, (summary["best"] or {}).get("name")
+    sign, best = scale_of(summary["metric"]).sign, (summary["best"] or {}).get("name")
     points = [
         {
             "name": words.parameters(trial["params"]),
@@ -79,4 +79,4 @@ def _against_cost(lines: dict[str, list[Point]], metric: str) -> dict[str, Any] 
     for point in everyone:
         point["spent"] = point["cost_usd"] if priced else point["seconds"] / seconds
     title = "Dollars" if priced else f"{unit} of work"
-    return {"priced": priced, "unit": title, "scale": SCALES[metric], "lines": lines, "others": []}
+    return {"priced": priced, "unit": title, "scale": scale_of(metric), "lines": lines, "others": []}

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from sst_ray.evaluation.scales import SCALES, Scale
+from sst_ray.evaluation.scales import Scale
 from sst_ray.reporting import words
 from sst_ray.reporting.stored_run import StoredRun
 from sst_ray.reporting.words import dollars, duration
+from sst_ray.tasks.registry import scale_of
 
 _NONE = "-"
 _LONGEST_CELL = 80
@@ -70,7 +71,7 @@ def of_summary(summary: dict[str, Any]) -> Table:
 
 
 def _of_models(summary: dict[str, Any]) -> Table:
-    scale = SCALES[summary["metric"]]
+    scale = scale_of(summary["metric"])
     return Table.of(
         [
             {
@@ -89,7 +90,7 @@ def _of_models(summary: dict[str, Any]) -> Table:
 
 
 def _of_trials(summary: dict[str, Any]) -> Table:
-    scale, best = SCALES[summary["metric"]], (summary["best"] or {}).get("name")
+    scale, best = scale_of(summary["metric"]), (summary["best"] or {}).get("name")
     several_seeds = len({trial["seed"] for trial in summary["trials"]}) > 1
     return Table.of(
         [
@@ -114,7 +115,7 @@ def _of_trials(summary: dict[str, Any]) -> Table:
 def of_runs(runs: list[StoredRun]) -> Table:
     rows: list[dict[str, Cell]] = []
     for name, summary in zip(names_of(runs), (run.summary for run in runs), strict=True):
-        final, scale, change = summary["final"], SCALES[summary["metric"]], gain(summary)
+        final, scale, change = summary["final"], scale_of(summary["metric"]), gain(summary)
         ends = change and map(scale.change, (change[scale.key], *change["interval"]))
         rows.append(
             {
@@ -169,7 +170,7 @@ def _value(model: dict[str, Any] | None, scale: Scale) -> Cell:
 
 
 def _further(metrics: dict[str, Any]) -> dict[str, Cell]:
-    share, angle = SCALES["accuracy"], SCALES["mean_angle"]
+    share, angle = scale_of("accuracy"), scale_of("mean_angle")
     uneven = metrics if metrics.get("uneven") else {}
     columns = {
         "Balanced": (share, uneven.get("balanced_accuracy")),

@@ -20,9 +20,9 @@ def side_by_side(rows: pa.Table, models: dict[str, str]) -> list[dict[str, str]]
     rows = rows.take(np.unique(np.linspace(0, len(rows) - 1, _COUNT).astype(int)))
     examples: dict[int, dict[str, str]] = {}
     for role, folder in models.items():
-        painter = DensePredictor(load_network(folder))
-        truths = dict(read_each(targets_of(rows), painter.encoding.read, {}))
-        for at, photo in read_each(rows, painter.read, {}):
+        predictor = DensePredictor(load_network(folder))
+        truths = dict(read_each(targets_of(rows), predictor.encoding.read, {}))
+        for at, photo in read_each(rows, predictor.read, {}):
             if at not in truths:
                 continue
             width, height = (
@@ -31,8 +31,8 @@ def side_by_side(rows: pa.Table, models: dict[str, str]) -> list[dict[str, str]]
             truth = normals_as_bytes(truths[at]) if truths[at].ndim == 3 else truths[at]
             pictures = {
                 "image": Image.fromarray(photo.pixels).resize((width, height)),
-                "truth": _coloured(truth, painter.encoding).resize((width, height), Image.Resampling.NEAREST),
-                role: _coloured(painter.labels(photo._replace(height=height, width=width)), painter.encoding),
+                "truth": _coloured(truth, predictor.encoding).resize((width, height), Image.Resampling.NEAREST),
+                role: _coloured(predictor.labels(photo._replace(height=height, width=width)), predictor.encoding),
             }
             examples.setdefault(at, {"key": rows["key"][at].as_py()}).update(
                 {name: data_url(p) for name, p in pictures.items()}

@@ -10,13 +10,13 @@ import jinja2
 from markupsafe import Markup
 
 from sst_ray import storage
-from sst_ray.evaluation.scales import SCALES
 from sst_ray.redaction import redacted
 from sst_ray.reporting import charts, comparison, galleries, words
 from sst_ray.reporting.axes import Axis
 from sst_ray.reporting.confusions import Confusions
 from sst_ray.reporting.stored_run import StoredRun
 from sst_ray.reporting.thumbnails import Thumbnails
+from sst_ray.tasks.registry import scale_of
 
 PAGE = "report.html"
 _MOST_CURVES = 24
@@ -34,7 +34,7 @@ def write_report(run_url: str, image_seconds: float = 0.7) -> None:
         template,
         title=run.name,
         summary=summary,
-        scale=SCALES[summary["metric"]],
+        scale=scale_of(summary["metric"]),
         unfinished=comparison.unfinished(summary),
         verdict=comparison.verdict(summary),
         gain=comparison.gain(summary),

@@ -10,10 +10,10 @@ from typing import Any
 
 from sst_ray import storage
 from sst_ray.data.rows import Skipped
-from sst_ray.evaluation.scales import SCALES
 from sst_ray.models.delivery import DESCRIPTION, WEIGHTS, model_file, replace_model, settle
 from sst_ray.reporting.cost import CostTracker
 from sst_ray.reporting.tables import csv_bytes
+from sst_ray.tasks.registry import scale_of
 
 FORMAT = 1
 SUMMARY = "summary.json"
@@ -116,7 +116,7 @@ class Summary:
             return True
         if self._delivered is None or final["check"] is None or delivered["check"] is None:
             return False
-        return bool(SCALES[self.content["metric"]].sign * (final["check"] - delivered["check"]) > 0)
+        return bool(scale_of(self.content["metric"]).sign * (final["check"] - delivered["check"]) > 0)
 
     def _deliver(self, folder: str, changes: dict[str, Any]) -> None:
         files = {**self._attached, SUMMARY: _json_bytes(self.content)}

@@ -3,7 +3,8 @@
 import json
 from typing import Any
 
-from sst_ray.evaluation.scales import SCALES, Scale
+from sst_ray.evaluation.scales import Scale
+from sst_ray.tasks.registry import scale_of
 
 Summary = dict[str, Any]
 _JUDGED_ON = {
@@ -47,7 +48,7 @@ def setting(value: Any) -> str:
 
 def outcome(summary: Summary) -> str:
     """The one sentence that a reader should take away."""
-    scale, figures = SCALES[summary["metric"]], summary.get("gain")
+    scale, figures = scale_of(summary["metric"]), summary.get("gain")
     if summary["command"] == "sweep":
         best = summary["best"]
         if _has_too_few(summary):
@@ -70,7 +71,7 @@ def outcome(summary: Summary) -> str:
 
 def verdict(summary: Summary) -> list[str]:
     """The closing lines of a run."""
-    scale, lines, metrics = SCALES[summary["metric"]], [], summary["final"]["metrics"]
+    scale, lines, metrics = scale_of(summary["metric"]), [], summary["final"]["metrics"]
     for role, title in _ROLES.items():
         if (model := summary.get(role)) and (role == "final" or model["metrics"][scale.key] is not None):
             measured = f": {figure(model['metrics'], scale)}" if model["metrics"][scale.key] is not None else ""

@@ -10,10 +10,10 @@ from sst_ray import storage
 from sst_ray.config.resolve import read_settings, yaml_bytes
 from sst_ray.config.sweep import Point
 from sst_ray.evaluation.metrics import after_choosing
-from sst_ray.evaluation.scales import SCALES
 from sst_ray.reporting.summary import Summary
 from sst_ray.reporting.tables import csv_bytes
 from sst_ray.reporting.words import duration, parameters, setting
+from sst_ray.tasks.registry import scale_of
 
 RESULT = "trial.json"  # in a trial's folder, how it ended; in a stage's, which trial computed it
 FINISHED = ("done", "stopped")
@@ -37,7 +37,7 @@ def figures(run: dict[str, Any]) -> dict[str, Any]:
 class TrialTable:
     def __init__(self, summary: Summary, at_once: int, say: Callable[[str], None]) -> None:
         self.summary, self._at_once, self._say = summary, at_once, say
-        self.scale = SCALES[summary.content["metric"]]
+        self.scale = scale_of(summary.content["metric"])
         self.trials: dict[str, dict[str, Any]] = {}
         self._stages: dict[str, dict[str, Any]] = {}
         self._computed_by = cache(lambda key: storage.read_json(f"{summary.run}/stages/{key}/{RESULT}"))
@@ -93,7 +93,7 @@ class TrialTable:
             self._offered, self._final = best["name"], run["final"] if run["judged_on"] != "test" else None
         if self._final:  # the images that give its figure also chose it among the trials
             scored = sum(trial["check"] is not None for trial in trials)
-            metrics = after_choosing(self._final["metrics"], self.summary.content["metric"], scored)
+            metrics = after_choosing(self._final["metrics"], scale_of(self.summary.content["metric"]), scored)
             changes["final"] = self._final | {"metrics": metrics}
         self._write_table(trials)
         best = best and {**best, "config": f"{out}/{_BEST}"}

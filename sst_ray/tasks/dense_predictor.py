@@ -1,4 +1,4 @@
-"""Runs a pixel model on one image of any size, in bounded memory."""
+"""Runs a dense network on one image of any size, in bounded memory."""
 
 import itertools
 from collections.abc import Iterator
@@ -14,13 +14,13 @@ from sst_ray.data.images.load import Canvas
 from sst_ray.data.options import ReadOptions
 from sst_ray.models.dense import Dense, PixelNet
 from sst_ray.models.network import Network, for_inference
-from sst_ray.tasks.pixelwise import task_of
+from sst_ray.tasks.dense_task import DenseTask
 
 _VALUES_AT_ONCE = 1 << 24
 Region = tuple[slice, slice]
 
 
-class Photo(NamedTuple):
+class ScaledImage(NamedTuple):
     pixels: np.ndarray  # at the model's scale
     height: int  # of the file
     width: int
@@ -30,49 +30,49 @@ class DensePredictor:
     def __init__(self, model: Network, precision: devices.Precision = "auto") -> None:
         description, frame = model.description, model.description.frame
         assert isinstance(model, Dense) and isinstance(frame, Canvas)
-        self.description, self.encoding, self.task = description, frame.encoding, task_of(description)
+        self.description, self.encoding, self.task = description, frame.encoding, DenseTask.of(description)
         self._device = devices.best_device()
         self._dtype = devices.compute_dtype(self._device, precision)
         self._model = for_inference(model.to(self._device), self._dtype)
         self._tile = max(frame.height, frame.width)
         self._points = _VALUES_AT_ONCE // (8192 if isinstance(model, PixelNet) else 8 + 2 * model.output_count)
 
-    def read(self, content: bytes, options: ReadOptions, tile: bool = False) -> Photo:
-        image, size = decode_sized(content, None if tile else 2 * self.description.read_size, options)
-        return self.scaled(image, size, tile)
+    def read(self, content: bytes, options: ReadOptions, tile: bool = False) -> ScaledImage:
+        decoded, size = decode_sized(content, None if tile else 2 * self.description.read_size, options)
+        return self.scaled(decoded, size, tile)
 
-    def scaled(self, image: Image.Image, size: tuple[int, int], tile: bool = False) -> Photo:
+    def scaled(self, image: Image.Image, size: tuple[int, int], tile: bool = False) -> ScaledImage:
         """An image is taken to show as much as a labelled one did or, with `tile`, to have pixels of the same size."""
         assert self.description.label_shape
         scale = self.description.read_size / min(self.description.label_shape if tile else size)
         scale = min(scale, max(1, 64 * self._tile / max(size)))  # a thin strip is not enlarged without end
         width, height = (max(8, round(side * scale)) for side in size)
-        return Photo(np.array(image.resize((width, height), Image.Resampling.BILINEAR)), size[1], size[0])
+        return ScaledImage(np.array(image.resize((width, height), Image.Resampling.BILINEAR)), size[1], size[0])
 
-    def labels(self, photo: Photo) -> np.ndarray:
+    def labels(self, image: ScaledImage) -> np.ndarray:
         """uint8 class numbers, or normals as RGB."""
-        labels = np.empty((photo.height, photo.width, self.encoding.channels), np.uint8)
-        for region, outputs in self.outputs(photo):
+        labels = np.empty((image.height, image.width, self.encoding.channels), np.uint8)
+        for region, outputs in self.outputs(image):
             labels[region] = np.atleast_3d(self.task.labels(outputs))
         return labels if self.encoding.channels > 1 else labels[..., 0]
 
     @torch.inference_mode()
-    def outputs(self, photo: Photo) -> Iterator[tuple[Region, torch.Tensor]]:
+    def outputs(self, image: ScaledImage) -> Iterator[tuple[Region, torch.Tensor]]:
         """The network's outputs (rows, columns, outputs) for regions that cover the file's pixels once."""
-        downs, acrosses = map(self._spans, photo.pixels.shape[:2], (photo.height, photo.width))
+        downs, acrosses = map(self._spans, image.pixels.shape[:2], (image.height, image.width))
         for (top, rows, ys), (left, columns, xs) in itertools.product(downs, acrosses):
-            window = torch.from_numpy(photo.pixels[top, left]).to(self._device).permute(2, 0, 1)[None].float()
-            with self._half():
+            window = torch.from_numpy(image.pixels[top, left]).to(self._device).permute(2, 0, 1)[None].float()
+            with self._autocast():
                 maps = [part.float() for part in self._model.maps(window)]
             band = max(1, self._points // len(xs))
             for first in range(0, len(ys), band):
                 points = torch.stack(torch.meshgrid(xs, ys[first : first + band], indexing="xy"), 2)
-                with self._half():
+                with self._autocast():
                     outputs = self._model.at(maps, points.view(1, -1, 2))
                 start = rows.start + first
                 yield (slice(start, start + len(points)), columns), outputs.reshape(*points.shape[:2], -1)
 
-    def _half(self) -> torch.autocast:
+    def _autocast(self) -> torch.autocast:
         return torch.autocast(self._device.type, self._dtype, enabled=self._dtype != torch.float32)
 
     def _spans(self, scaled: int, own: int) -> list[tuple[slice, slice, torch.Tensor]]:

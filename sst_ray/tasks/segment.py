@@ -1,4 +1,4 @@
-"""Semantic segmentation."""
+"""Semantic segmentation: one class for each pixel, with cross-entropy and mean IoU."""
 
 from typing import Any
 
@@ -7,17 +7,12 @@ import torch
 
 from sst_ray import distributed
 from sst_ray.data.images.encoding import IGNORED
-from sst_ray.tasks.pixel_task import PixelTask
+from sst_ray.tasks.dense_task import DenseTask
+
+_BALANCE = 0.4  # a class weighs as its share of the batch to this negative power; in the paper, all weigh alike
 
 
-class Segment(PixelTask):
-    metric = "miou"
-
-    def __init__(self, classes: list[str], balance: float = 0) -> None:
-        """With `balance`, a class weighs as its share of the batch to that negative power."""
-        super().__init__(classes)
-        self.tally_length, self.balance = 3 * len(classes), balance
-
+class Segment(DenseTask):
     def targets(self, stored: torch.Tensor) -> torch.Tensor:
         return (stored == torch.arange(len(self.classes), device=stored.device)).float()
 
@@ -29,25 +24,30 @@ class Segment(PixelTask):
 
     def weights(self, targets: torch.Tensor) -> torch.Tensor:
         pixels = distributed.total(targets.sum((0, 1)))
-        return targets @ (pixels / pixels.sum().clamp(min=1) + 0.05 / len(pixels)) ** -self.balance
+        power = 0 if self.as_in_paper else -_BALANCE
+        return targets @ (pixels / pixels.sum().clamp(min=1) + 0.05 / len(pixels)) ** power
 
     def labels(self, outputs: torch.Tensor) -> np.ndarray:
         return outputs.argmax(-1).to(torch.uint8).cpu().numpy()
 
-    def tally(self, outputs: torch.Tensor, truth: np.ndarray) -> np.ndarray:
+    @property
+    def statistics_length(self) -> int:
+        return 3 * len(self.classes)
+
+    def statistics(self, outputs: torch.Tensor, truth: np.ndarray) -> np.ndarray:
         """For each class, the pixels that are right, that have it, and that were given it."""
         guesses, truth = self.labels(outputs)[truth != IGNORED], truth[truth != IGNORED]
         counted = (truth[guesses == truth], truth, guesses)
         return np.concatenate([np.bincount(part, minlength=len(self.classes)) for part in counted])
 
-    def score(self, tallies: np.ndarray) -> np.ndarray:
+    def main_metric(self, sums: np.ndarray) -> np.ndarray:
         """A class that is neither present nor predicted is left out."""
-        right, present, given = np.split(tallies, 3, -1)
+        right, present, given = np.split(sums, 3, -1)
         union = present + given - right
         return np.asarray((right / union.clip(1)).sum(-1) / (union > 0).sum(-1).clip(1))
 
-    def metrics(self, tally: np.ndarray) -> dict[str, Any]:
-        right, present, given = np.split(tally, 3)
+    def other_metrics(self, sums: np.ndarray) -> dict[str, Any]:
+        right, present, given = np.split(sums, 3)
         each = zip(self.classes, right, present + given - right, strict=True)
         return {
             "pixel_accuracy": float(right.sum() / max(1, present.sum())),

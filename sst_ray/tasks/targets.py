@@ -22,16 +22,10 @@ def with_columns(table: pa.Table, **columns: pa.Array) -> pa.Table:
     return table
 
 
-def with_scores(table: pa.Table, scores: np.ndarray, classes: list[str], top: int) -> pa.Table:
+def with_top_scores(table: pa.Table, scores: np.ndarray, top: int) -> pa.Table:
     order = np.argsort(-scores, 1, kind="stable")[:, :top]
     best = np.take_along_axis(scores, order, 1).astype(np.float32)
-    return with_columns(
-        table,
-        label=pa.array(classes, pa.string()).take(order[:, 0]),
-        score=pa.array(best[:, 0]),
-        top=matrix_column(order.astype(np.int32)),
-        top_scores=matrix_column(best),
-    )
+    return with_columns(table, top=matrix_column(order.astype(np.int32)), top_scores=matrix_column(best))
 
 
 def class_numbers(table: pa.Table, classes: list[str]) -> np.ndarray:
@@ -47,7 +41,12 @@ def top_arrays(table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
     return matrix(table, "top"), matrix(table, "top_scores")
 
 
-def dense_scores(table: pa.Table, class_count: int) -> np.ndarray:
-    scores = np.zeros((len(table), class_count), np.float32)
-    np.put_along_axis(scores, *top_arrays(table), 1)
+def scattered(top: np.ndarray, top_scores: np.ndarray, class_count: int) -> np.ndarray:
+    """Scores (images, classes), which are 0 for a class that is not among an image's `top`."""
+    scores = np.zeros((len(top), class_count), np.float32)
+    np.put_along_axis(scores, top, top_scores, 1)
     return scores
+
+
+def dense_scores(table: pa.Table, class_count: int) -> np.ndarray:
+    return scattered(*top_arrays(table), class_count)

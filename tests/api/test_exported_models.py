@@ -88,7 +88,9 @@ def test_timm_loads_a_plain_model_in_one_call(architecture, tmp_path):
 
 def test_an_unfaithful_conversion_is_refused(models):
     with pytest.raises(sst_ray.RunError, match="scores are off by"):
-        require_same_scores(load_model(str(models["stem"])), lambda pixels: torch.full((3, 3), 1 / 3), "")
+        require_same_scores(
+            load_model(str(models["stem"])), torch.nn.Softmax(1), lambda pixels: torch.full((3, 3), 1 / 3), ""
+        )
 
 
 @pytest.mark.parametrize(

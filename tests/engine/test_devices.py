@@ -10,11 +10,11 @@ from toys import COLOURS, class_folders, continual_job, toy_job, with_room_for
 
 import sst_ray
 from sst_ray import devices
-from sst_ray.methods.small_maps import multiply_small_maps
+from sst_ray.engine import int8
 from sst_ray.methods.supervised import Supervised
-from sst_ray.models import int8
-from sst_ray.models.engine import Engine, Outputs, Shortcut
+from sst_ray.models.small_convolutions import multiply_small_maps
 from sst_ray.models.store import load_model
+from sst_ray.tasks.image_predictor import Approximation, BatchOutputs, ImagePredictor
 
 DEVICE = devices.best_device()
 on_cuda = pytest.mark.skipif(DEVICE.type != "cuda", reason="needs a GPU")
@@ -35,7 +35,7 @@ def squares(count):
 
 
 def test_the_devices_own_precision_agrees_with_fp32(run):
-    fast, exact = (Engine(load_model(f"{run}/model"), precision)(squares(90)) for precision in ("auto", "fp32"))
+    fast, exact = (ImagePredictor(load_model(f"{run}/model"), precision)(squares(90)) for precision in ("auto", "fp32"))
     np.testing.assert_allclose(fast.scores, exact.scores, atol=0.05)
 
 
@@ -45,10 +45,10 @@ def test_a_copy_is_whole_before_it_is_used():
 
 
 def test_prediction_goes_on_in_smaller_batches_when_memory_runs_out(run, monkeypatch):
-    expected = Engine(load_model(f"{run}/model"), "fp32")(squares(50))
+    expected = ImagePredictor(load_model(f"{run}/model"), "fp32")(squares(50))
     with_room_for(monkeypatch, 7)
     np.testing.assert_allclose(
-        Engine(load_model(f"{run}/model"), "fp32")(squares(50)).scores, expected.scores, atol=1e-3
+        ImagePredictor(load_model(f"{run}/model"), "fp32")(squares(50)).scores, expected.scores, atol=1e-3
     )
 
 
@@ -115,7 +115,7 @@ def test_labels_count_as_the_same_only_if_few_and_unsure_ones_change():
     def with_changed(*places):
         scores = own.copy()
         scores[list(places)] = scores[list(places), ::-1]
-        return int8.same_labels(Outputs(own, own), Outputs(scores, scores))
+        return int8.same_labels(BatchOutputs(own, own), BatchOutputs(scores, scores))
 
     assert with_changed(1, 3, 5)
     assert not with_changed(0)
@@ -126,7 +126,7 @@ def test_labels_count_as_the_same_only_if_few_and_unsure_ones_change():
 @pytest.mark.parametrize("for_labels", [True, False])
 @pytest.mark.parametrize("faithful", [True, False])
 def test_8_bits_are_used_only_if_they_are_faithful(run, monkeypatch, faithful, for_labels):
-    engine, sample = Engine(load_model(f"{run}/model")), squares(60)
+    engine, sample = ImagePredictor(load_model(f"{run}/model")), squares(60)
     expected, embed = engine(sample), engine.embed
 
     def slowly(inputs):
@@ -144,10 +144,12 @@ def test_8_bits_are_used_only_if_they_are_faithful(run, monkeypatch, faithful, f
     assert (scores.argmax(1) == expected.scores.argmax(1)).all()
 
 
-def test_images_that_a_shortcut_is_unsure_of_are_done_again(run):
-    engine, sample = Engine(load_model(f"{run}/model"), "fp32"), squares(30)
+def test_images_that_an_approximation_is_unsure_of_are_done_again(run):
+    engine, sample = ImagePredictor(load_model(f"{run}/model"), "fp32"), squares(30)
     expected, seen = engine(sample), []
-    engine.shortcut = Shortcut(lambda inputs: seen.append(len(inputs)) or 0 * engine.embed(inputs), least_lead=0.5)
+    engine.approximation = Approximation(
+        lambda inputs: seen.append(len(inputs)) or 0 * engine.embed(inputs), least_margin=0.5
+    )
     np.testing.assert_allclose(engine(sample).scores, expected.scores, atol=1e-3)
     assert sum(seen) == 30
 
@@ -155,7 +157,7 @@ def test_images_that_a_shortcut_is_unsure_of_are_done_again(run):
 @on_cpu
 def test_a_long_prediction_tries_8_bits_on_a_sample_of_all_its_classes(run, tmp_path, monkeypatch):
     source, tried = class_folders(tmp_path / "many", (400, 400, 400), 9), []
-    monkeypatch.setattr(int8, "repays", lambda engine, pixels, images: images == 1200)
+    monkeypatch.setattr(int8, "is_worth_trying", lambda engine, pixels, images: images == 1200)
     monkeypatch.setattr(int8, "try_int8", lambda engine, sample, **_: tried.append(engine(sample).scores.argmax(1)))
     sst_ray.predict(run, source, tmp_path / "exact.csv", precision="fp32")
     assert not tried

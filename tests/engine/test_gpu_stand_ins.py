@@ -20,12 +20,13 @@ from sst_ray.data.images.load import shape_in
 from sst_ray.data.rows import make_rows, with_targets
 from sst_ray.data.streaming.batches import Batch
 from sst_ray.engine.loop import Loop
+from sst_ray.methods.continual.regularizer import TaskStart
 from sst_ray.methods.objective import Setup
 from sst_ray.methods.registry import OBJECTIVES
-from sst_ray.models.engine import Engine
 from sst_ray.models.network import for_inference
 from sst_ray.models.origins import Origin
 from sst_ray.models.store import model_folder, save_model
+from sst_ray.tasks.image_predictor import ImagePredictor
 from sst_ray.tasks.targets import with_hard_targets
 
 CUDA = torch.device("cuda", 0)
@@ -103,16 +104,16 @@ def on_fake_cuda(module):
 @pytest.mark.parametrize("case", CASES)
 def test_a_forward_pass_stays_on_the_gpu_under_autocast(tmp_path, case, dtype):
     objective, batches = made(case, tmp_path)
-    objective.begin(torch.device("cpu"), torch.float32)
+    objective.on_train_start(torch.device("cpu"), torch.float32)
     regularizer, seen = getattr(objective, "regularizer", None), set()
     first_layer = next(part for part in objective.model.modules() if isinstance(part, torch.nn.Conv2d))
     first_layer.register_forward_hook(lambda _, inputs, output: seen.add(output.dtype))
     with fake_cuda():
         on_fake_cuda(objective)
         if regularizer:
-            regularizer.remember(objective.model, objective.pretext, objective.importance, dtype)
+            regularizer.on_task_start(TaskStart(objective.model, objective.pretext, objective.importance, dtype))
         with torch.autocast("cuda", dtype):
-            loss = objective(batches, np.random.default_rng(0))
+            loss = sum(objective(batches, np.random.default_rng(0)).values())
     assert (loss.device, loss.dtype, loss.shape, seen) == (CUDA, torch.float32, (), {dtype})
 
 
@@ -127,9 +128,9 @@ def test_fake_cuda_notices_a_tensor_that_was_left_on_the_cpu(tmp_path):
 def test_labelling_stays_on_the_gpu(architecture):
     origin, copies = Origin.of(architecture, "scratch"), []
     with mock.patch(
-        "sst_ray.models.engine.for_inference", lambda *given: copies.append(for_inference(*given)) or copies[0]
+        "sst_ray.tasks.image_predictor.for_inference", lambda *given: copies.append(for_inference(*given)) or copies[0]
     ):
-        engine = Engine(origin.build(origin.describe(list(COLOURS), 32, 32), 0), "bf16")
+        engine = ImagePredictor(origin.build(origin.describe(list(COLOURS), 32, 32), 0), "bf16")
     with fake_cuda():
         engine.device = CUDA
         on_fake_cuda(torch.nn.ModuleList([engine.model, *copies]))

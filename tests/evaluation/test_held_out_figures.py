@@ -8,6 +8,7 @@ import pytest
 import torch
 from PIL import Image, ImageDraw
 from scipy import ndimage
+from sst_ray.tasks.pixelwise import BootstrapEvaluation
 from toy_embeddings import accuracy, clusters
 from toys import class_folders, class_tars, toy_job
 
@@ -19,7 +20,7 @@ from sst_ray.evaluation.class_scores import ClassScores
 from sst_ray.evaluation.validation import Labels
 from sst_ray.methods.probe import fit_probes
 from sst_ray.tasks.normals import Normals
-from sst_ray.tasks.pixelwise import PixelStatistics
+from sst_ray.tasks.registry import scale_of
 
 
 def frames(random, count):
@@ -96,7 +97,9 @@ def test_the_best_of_many_equal_models_is_still_covered():
     best = [max(random.random((20, 60)) < 0.7, key=np.sum) for _ in range(100)]
     found = [ClassScores(np.eye(2)[np.where(right, truth, 1 - truth)], truth).estimate(1) for right in best]
     plain, allowed = (
-        np.mean([metrics.after_choosing(each, "accuracy", models)["accuracy_interval"][0] < 0.7 for each in found])
+        np.mean(
+            [metrics.after_choosing(each, scale_of("accuracy"), models)["accuracy_interval"][0] < 0.7 for each in found]
+        )
         for models in (1, 20)
     )
     assert plain < 0.9 < 0.94 < allowed
@@ -126,7 +129,7 @@ def test_models_are_compared_with_the_classes_mixed_as_in_the_stream():
 def test_a_few_images_give_no_figure_for_a_pixel_task():
     tallies = np.zeros((12, Normals.tally_length))
     tallies[:, 0], tallies[:, 2] = np.arange(12) + 20, 1
-    tallied = PixelStatistics(Normals([]), tallies)
+    tallied = BootstrapEvaluation(Normals([]), tallies)
     low, high = tallied.estimate()["mean_angle_interval"]
     assert (low, high) == pytest.approx((23.2, 27.8), abs=0.15)  # Student's
     assert tallied.grouped(np.arange(12) // 2).estimate() == {"mean_angle": None, "images": 6}

@@ -46,7 +46,7 @@ def test_adaptive_match_evens_out_only_a_stream_that_is_taken_as_even(options, k
     common = torch.cat([torch.linspace(0.7, 1, 90), torch.full([10], 0.1)])
     objective, scores = OBJECTIVES["adaptive_match"](setup), torch.stack([common, 1 - common], 1)
     for _ in range(200):
-        guesses, _ = objective._guess(scores)
+        guesses, _ = objective._pseudo_labels(scores)
     assert torch.equal(guesses, scores.argmax(1)) == kept
 
 
@@ -63,10 +63,24 @@ def test_the_loss_is_the_one_computed_by_hand():
     logits = torch.tensor(labelled + weak + strong).log().requires_grad_()
     objective = new_objective()
     objective.model.forward = lambda inputs: logits
-    loss = objective(my_batches(), np.random.default_rng(0))
-    assert loss.item() == pytest.approx(-math.log(0.5 * 0.8 * 0.1) / 3 - math.log(0.25 * 0.6) / 5)
-    loss.backward()
+    losses = objective(my_batches(), np.random.default_rng(0))
+    assert {name: loss.item() for name, loss in losses.items()} == pytest.approx(
+        {"supervised": -math.log(0.5 * 0.8 * 0.1) / 3, "consistency": -math.log(0.25 * 0.6) / 5}
+    )
+    sum(losses.values()).backward()
     assert logits.grad.any(1).tolist() == [True] * 3 + [False] * 5 + [True, True, False, False, False]
+
+
+def test_the_loop_reports_each_loss_by_name_however_the_batch_is_split(tmp_path):
+    reported = []
+    for micro_batches in (1, 2):
+        objective = new_objective()
+        objective.micro_batches = micro_batches
+        objective.model.forward = lambda inputs, bias=objective.model.head.bias: bias.expand(len(inputs), 2)
+        loop = Loop(objective, SCHEDULE, 1, 0, f"{tmp_path}/none", math.inf, "fp32")
+        loop.run(lambda _: iter(my_batches, None), lambda pace, losses, rate: reported.append(losses))
+    assert reported[0] == pytest.approx({"supervised": math.log(2), "consistency": 0})
+    assert reported[1] == pytest.approx(reported[0], rel=0.3)  # a micro-batch has the two tables in other shares
 
 
 def test_only_the_second_view_of_an_unlabelled_image_is_strong():
@@ -81,10 +95,10 @@ def test_only_the_second_view_of_an_unlabelled_image_is_strong():
 def test_the_average_starts_at_the_trained_weights_and_ends_with_the_papers_decay():
     objective = new_objective()
     objective.model.head.bias.data.fill_(1)
-    objective.after_step(1)
+    objective.on_step_end(1)
     assert objective.average.module.head.bias.tolist() == [1, 1]
     objective.model.head.bias.data.fill_(1001)
-    objective.after_step(80_000)
+    objective.on_step_end(80_000)
     assert objective.average.module.head.bias.tolist() == pytest.approx([2, 2])
 
 
@@ -93,13 +107,13 @@ def test_no_stage_can_have_the_key_of_one_stored_without_randaugment():
 
 
 def test_a_run_delivers_the_average(tmp_path, monkeypatch):
-    history, after_step = [], FixMatch.after_step
+    history, on_step_end = [], FixMatch.on_step_end
 
     def recording(self, step):
         history.append(copy.deepcopy(self.model.state_dict()))
-        after_step(self, step)
+        on_step_end(self, step)
 
-    monkeypatch.setattr(FixMatch, "after_step", recording)
+    monkeypatch.setattr(FixMatch, "on_step_end", recording)
     job = toy_job(tmp_path, preset="fixmatch", supervised={"steps": 1, "batch": 8})
     assert sst_ray.train(**job)["final"]["metrics"]["accuracy"] > 0.9
     assert len(history) == 24
@@ -163,7 +177,11 @@ def test_a_dry_run_prices_the_stages_of_a_real_one(tmp_path):
 
 def test_a_further_source_goes_on_from_the_model_of_the_first(tmp_path, monkeypatch):
     short = {"steps": 2, "batch": 8}
-    job, starts, begin = toy_job(tmp_path, preset="fixmatch", supervised=short, pretrain=short), [], FixMatch.begin
+    job, starts, begin = (
+        toy_job(tmp_path, preset="fixmatch", supervised=short, pretrain=short),
+        [],
+        FixMatch.on_train_start,
+    )
     sst_ray.train(**job)
     first = weights(job["out"])
 
@@ -171,7 +189,7 @@ def test_a_further_source_goes_on_from_the_model_of_the_first(tmp_path, monkeypa
         starts.append(copy.deepcopy(self.model.state_dict()))
         begin(self, device, dtype)
 
-    monkeypatch.setattr(FixMatch, "begin", recording)
+    monkeypatch.setattr(FixMatch, "on_train_start", recording)
     job["unlabeled"].append(class_folders(tmp_path / "more", (5, 5, 5), 9))
     assert stages(sst_ray.train(**job), reused=False) == ["round-2/screen", "round-2/fixmatch", "round-2/evaluate"]
     torch.testing.assert_close(dict(starts[0]), first)

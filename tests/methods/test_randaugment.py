@@ -5,8 +5,8 @@ import pytest
 import torch
 from PIL import Image, ImageEnhance, ImageOps
 
-from sst_ray.methods import randaugment
-from sst_ray.methods.randaugment import OPERATIONS, RANDAUGMENT_RANDOMS, rand_augment
+from sst_ray.methods.augmentation import randaugment
+from sst_ray.methods.augmentation.randaugment import OPERATIONS, RANDAUGMENT_RANDOMS, rand_augment
 
 SIDE, GREY = 32, (127, 127, 127)
 

@@ -4,6 +4,7 @@ import copy
 import os
 
 import numpy as np
+import pydantic
 import pytest
 import torch
 import torch.distributed as dist
@@ -12,11 +13,13 @@ import torch.nn.functional as F
 from sst_ray import distributed
 from sst_ray.config.schedule import Augment, Schedule
 from sst_ray.data.streaming.batches import Batch
-from sst_ray.methods import views
-from sst_ray.methods.augment import RANDOMS_PER_IMAGE, augment
+from sst_ray.methods.augmentation.augment import RANDOMS_PER_IMAGE, augment
+from sst_ray.methods.continual.regularizer import Step
 from sst_ray.methods.objective import Setup
-from sst_ray.methods.regularizers import Step
-from sst_ray.methods.self_supervised import SelfSupervised
+from sst_ray.methods.self_supervised.barlow_twins import BarlowTwins
+from sst_ray.methods.self_supervised.objective import SelfSupervised
+from sst_ray.methods.self_supervised.simclr import SimCLR
+from sst_ray.methods.self_supervised.simsiam import SimSiam
 from sst_ray.methods.ssl_probes import Examples, forgetting, has_collapsed, linear_probe, nearest_neighbours
 from sst_ray.models.origins import Origin
 
@@ -37,33 +40,32 @@ def test_losses_equal_their_formulas(seed):
     za, zb = ((z - z.mean(0)) / (z.var(0, correction=0) + 1e-5).sqrt() for z in (a, b))
     c = za.T @ zb / len(a)
     terms = [(1 - c[i, j]) ** 2 if i == j else 0.0051 * c[i, j] ** 2 for i in range(20) for j in range(20)]
-    assert views.barlow(a, b) == pytest.approx(0.025 * sum(terms))
+    assert BarlowTwins.loss(a, b) == pytest.approx(0.025 * sum(terms))
 
     z = torch.cat([a, b])
     alike = [[(x @ y / x.norm() / y.norm() / 0.2).exp() for y in z] for x in z]
     picks = [-(row[(i + 12) % 24] / (sum(row) - row[i])).log() for i, row in enumerate(alike)]
-    assert views.simclr(a, b) == pytest.approx(sum(picks) / 24)
-    assert views.negative_cosine(a, b) == pytest.approx(-((a * b).sum(1) / a.norm(dim=1) / b.norm(dim=1)).mean())
-    assert views.distance(a, b) == pytest.approx((a - b).square().sum(1).sqrt().mean())
+    assert SimCLR.loss(a, b) == pytest.approx(sum(picks) / 24)
+    assert SimSiam.loss(a, b) == pytest.approx(-((a * b).sum(1) / a.norm(dim=1) / b.norm(dim=1)).mean())
 
 
 def test_losses_equal_lightlys():
     from lightly import loss
 
     a, b = (z.float() for z in pair(5))
-    assert views.barlow(a, b) == pytest.approx(0.025 * loss.BarlowTwinsLoss(0.0051)(a, b).item(), rel=1e-4)
-    assert views.simclr(a, b) == pytest.approx(loss.NTXentLoss(0.2)(a, b).item(), rel=1e-4)
-    assert views.negative_cosine(a, b) == pytest.approx(loss.NegativeCosineSimilarity()(a, b).item(), rel=1e-4)
+    assert BarlowTwins.loss(a, b) == pytest.approx(0.025 * loss.BarlowTwinsLoss(0.0051)(a, b).item(), rel=1e-4)
+    assert SimCLR.loss(a, b) == pytest.approx(loss.NTXentLoss(0.2)(a, b).item(), rel=1e-4)
+    assert SimSiam.loss(a, b) == pytest.approx(loss.NegativeCosineSimilarity()(a, b).item(), rel=1e-4)
 
 
-def objective_for(name, regularizer, frozen=False):
+def objective_for(name, regularizer, frozen=False, **changes):
     origin = Origin.of("test_resnet", "scratch")
     model = origin.build(origin.describe([], 16), 0)
     options = {"objective": name, "width": 16, "regularizer": regularizer, "strength": 2.0, "weigh": True}
-    options |= {"freeze_norms": frozen, "backbone_rate": 1, "projector_rate": 1}
+    options |= {"freeze_norms": frozen, "backbone_rate": 1, "projector_rate": 1, **changes}
     objective = SelfSupervised(Setup(model, [], [IMAGES], Schedule(), options, 0, "/nowhere", ""))
     objective.importance = {name: value.detach().abs() for name, value in model.backbone.named_parameters()}
-    objective.begin(torch.device("cpu"), torch.float32)
+    objective.on_train_start(torch.device("cpu"), torch.float32)
     with torch.no_grad(), torch.random.fork_rng():  # so that the model is no longer the remembered one
         torch.manual_seed(1)
         for parameter in model.backbone.parameters():
@@ -73,7 +75,7 @@ def objective_for(name, regularizer, frozen=False):
 
 def loss_of(objective):
     pixels = np.random.default_rng(0).integers(256, size=(IMAGES, 16, 16, 3), dtype=np.uint8)
-    return objective([Batch(pixels[distributed.share(IMAGES)], None, None)], np.random.default_rng(1))
+    return sum(objective([Batch(pixels[distributed.share(IMAGES)], None, None)], np.random.default_rng(1)).values())
 
 
 def test_regularizers_equal_their_formulas():
@@ -86,24 +88,40 @@ def test_regularizers_equal_their_formulas():
             objective.regularizer,
         )
         features, projector = model.embed(inputs), objective.pretext.projector
-        found = regularizer(Step(inputs, features, projector(features), model, objective.pretext))
+        found = regularizer.loss(Step(inputs, features, projector(features), model, objective.pretext))
         if name == "fd":
             expected = (features - old.embed(inputs)).norm(dim=1).mean()
         elif name == "pfr":
-            expected = -F.cosine_similarity(regularizer.back(features), old.embed(inputs)).mean()
+            expected = -F.cosine_similarity(regularizer.predictor(features), old.embed(inputs)).mean()
         elif name == "cassle":
-            new, before = regularizer.back(projector(features)).chunk(2), projector(old.embed(inputs)).chunk(2)
-            expected = (views.barlow(new[0], before[0]) + views.barlow(new[1], before[1])) / 2
+            new, before = regularizer.predictor(projector(features)).chunk(2), projector(old.embed(inputs)).chunk(2)
+            expected = (BarlowTwins.loss(new[0], before[0]) + BarlowTwins.loss(new[1], before[1])) / 2
         else:
             pairs = zip(model.backbone.parameters(), old.backbone.parameters(), strict=True)
             expected = sum((was.abs() * (now - was) ** 2).sum() for now, was in pairs)
         assert found.item() == pytest.approx(expected.item(), rel=1e-4), name
 
 
+@pytest.mark.parametrize("name", ["pfr", "cassle"])
+def test_the_predictor_is_stored_under_the_name_that_format_1_gave_it(name):
+    objective = objective_for("barlow", name)
+    carried = objective.carried_state()
+    assert {key.split(".")[1] for key in carried if key.startswith("regularizer.")} == {"back"}
+    ones = torch.ones_like(carried["regularizer.back.0.weight"])
+    objective.load_state_dict(objective.state_dict() | {"regularizer.back.0.weight": ones})
+    assert torch.equal(objective.regularizer.predictor[0].weight, ones)
+
+
+@pytest.mark.parametrize("wrong", [{"strenght": 1}, {"strength": -1}, {"objective": "byol"}])
+def test_options_are_checked(wrong):
+    with pytest.raises(pydantic.ValidationError, match=next(iter(wrong))):
+        objective_for("barlow", "pfr", **wrong)
+
+
 @pytest.mark.parametrize("frozen", [False, True])
 def test_the_frozen_model_never_changes(frozen):
     objective = objective_for("simsiam", "cassle", frozen)
-    old = [objective.regularizer.old[0], objective.regularizer.old_projector[0]]
+    old = [objective.regularizer.previous.model, objective.regularizer.previous.projector]
     before, trained = [copy.deepcopy(part.state_dict()) for part in old], copy.deepcopy(objective.state_dict())
     optimizer = torch.optim.SGD([p for p in objective.parameters() if p.requires_grad], 0.1, weight_decay=0.1)
     for _ in range(2):

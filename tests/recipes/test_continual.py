@@ -15,7 +15,7 @@ from toys import class_folders, continual_job, stages, toy_job, weights
 import sst_ray
 from sst_ray.cli import main
 from sst_ray.config.resolve import continual_settings
-from sst_ray.methods.self_supervised import SelfSupervised
+from sst_ray.methods.self_supervised.objective import SelfSupervised
 from sst_ray.recipes.continual.inputs import read_inputs
 from sst_ray.run.inputs import Sources
 

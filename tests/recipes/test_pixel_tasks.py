@@ -1,33 +1,25 @@
-"""Segmentation and normals: labels as people have them, augmentation, metrics and whole runs."""
+"""Segmentation and normals: labels as people have them, and whole runs."""
 
 import io
+import math
 import shutil
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
-from sklearn.metrics import jaccard_score
 from toy_masks import FACING, MASKS, description_of, labelled, pixel_job, scene
 from toys import stages
 
 import sst_ray
 from sst_ray.cli import main
 from sst_ray.config.resolve import train_settings
-from sst_ray.config.schedule import Augment, Schedule
 from sst_ray.data.images.encoding import IGNORED, Encoding, normals_as_bytes
 from sst_ray.data.images.load import Canvas, load
-from sst_ray.data.streaming.batches import Batch
-from sst_ray.methods.frozen_pixelwise import FrozenPixelwise
-from sst_ray.methods.objective import Setup
-from sst_ray.methods.pixelwise import Pixelwise
+from sst_ray.engine.loop import Loop
 from sst_ray.models.origins import Origin
-from sst_ray.models.store import model_folder, save_model
+from sst_ray.models.store import save_model
 from sst_ray.recipes.pixels.run import read_inputs
 from sst_ray.run.inputs import Sources
-from sst_ray.tasks.normals import Normals
-from sst_ray.tasks.pixelwise import PixelStatistics
-from sst_ray.tasks.segment import Segment
 
 
 def inputs_of(root, **changes):
@@ -180,67 +172,6 @@ def test_a_run_of_format_1_keeps_its_classes_and_parts(tmp_path):
     assert inputs_of(root, ignore_label=38).classes == ["0", "19"]
 
 
-def objective_for(task, augment, pixels):
-    model = Origin.of("test_resnet", "scratch").build(description_of(task), 0)
-    objective = Pixelwise(Setup(model, [], [len(pixels)], Schedule(augment=augment), {}, 0, "", ""))
-    objective.labelled = [True]
-    return objective, [Batch(pixels, None, np.ones(len(pixels), bool))]
-
-
-def test_augmentation_moves_image_and_target_together_and_turns_the_normals():
-    # A ball, whose normals point away from a bright centre, however it is mirrored or turned.
-    down, across = np.mgrid[-19.5:20, -29.5:30] / 40
-    normals = np.stack([across, -down, np.sqrt(1 - across**2 - down**2)], 2)
-    image = np.repeat(255 * normals[..., 2:] ** 2, 3, 2)
-    pixels = np.repeat(np.dstack([image.round().astype(np.uint8), normals_as_bytes(normals)])[None], 16, 0)
-    objective, batches = objective_for("normals", Augment(least_area=1, turn=True, rotate=40), pixels)
-    views, points, targets = objective._examples(batches, 0, np.random.default_rng(0))
-    valid = targets.any(2)
-    seen = torch.nn.functional.grid_sample(views, points[:, None], padding_mode="border", align_corners=False)[:, 0, 0]
-    assert valid.float().mean() > 0.6
-    assert (seen - 255 * targets[..., 2] ** 2)[valid].abs().mean() < 3
-    assert (targets[..., :2] - points * torch.tensor([30, -20]) / 40)[valid].abs().max() < 0.03
-
-
-def test_a_mask_that_is_all_ignored_gives_no_nan():
-    objective, batches = objective_for("segment", Augment(), np.full((2, 40, 60, 4), IGNORED, np.uint8))
-    loss = objective(batches, np.random.default_rng(0))
-    loss.backward()
-    assert loss == 0 and all(p.grad.isfinite().all() for p in objective.parameters() if p.grad is not None)
-
-
-def test_pixelnet_has_the_papers_hypercolumn():
-    with torch.device("meta"):
-        model = Origin.of("pixelnet", "scratch").build(description_of("normals", "pixelnet"), 0).to("meta")
-        maps = model.maps(torch.zeros(5, 3, 224, 224))
-        assert [part.shape[1:3] for part in maps] == [(64, 224), (128, 112), (256, 56), (512, 28), (512, 14), (4096, 7)]
-        assert model.at(maps, torch.zeros(5, model.points, 2)).shape == (5, 2000, 3)
-
-
-def test_metrics_agree_with_independent_ones():
-    random = np.random.default_rng(0)
-    truth, outputs = (
-        random.choice([0, 1, 3, IGNORED], (5, 20, 30)),
-        random.normal(size=(5, 20, 30, 5)) - [0, 0, 0, 0, 99],
-    )
-    task, valid = Segment(list("abcde")), truth != IGNORED
-    found = PixelStatistics(task, np.stack(list(map(task.tally, torch.tensor(outputs), truth)))).figures()
-    assert found["miou"] == pytest.approx(jaccard_score(truth[valid], outputs.argmax(3)[valid], average="macro"))
-    assert found["pixel_accuracy"] == pytest.approx((truth == outputs.argmax(3))[valid].mean())
-    assert found["iou"]["e"] is None and found["miou_interval"][0] < found["miou"] < found["miou_interval"][1]
-
-    normals = FACING[truth % 3] * valid[..., None]
-    guesses, task = 3 * normals + outputs[..., :3], Normals([])
-    found = PixelStatistics(task, np.stack(list(map(task.tally, torch.tensor(guesses), normals)))).figures()
-    angles = np.degrees(np.arctan2(np.linalg.norm(np.cross(guesses, normals), axis=3), (guesses * normals).sum(3)))[
-        valid
-    ]
-    expected = {"mean_angle": angles.mean(), "rmse_angle": (angles**2).mean() ** 0.5}
-    expected |= {f"within_{limit}": (angles < limit).mean() for limit in (11.25, 22.5, 30)}
-    assert {key: found[key] for key in expected} == pytest.approx(expected, rel=1e-3)
-    assert found["median_angle"] == pytest.approx(np.median(angles), abs=0.1)
-
-
 @pytest.fixture(scope="module")
 def normals_run(tmp_path_factory):
     schedule = {"steps": 24, "batch": 4, "lr": 0.01}
@@ -263,10 +194,14 @@ def test_normals_are_learned_from_a_teacher_and_written_as_pictures(normals_run,
     assert written.shape == (50, 40, 3)
 
 
-def test_auto_segments_from_a_normals_run_and_predicts_at_any_size(normals_run, tmp_path):
+def test_auto_segments_from_a_normals_run_and_predicts_at_any_size(normals_run, tmp_path, monkeypatch):
     job = pixel_job(tmp_path, "segment", init=normals_run[0]["out"], time="40s", classes=["<i>sky", "b", "c"])
+    allowed, run = [], Loop.run
+    monkeypatch.setattr(Loop, "run", lambda self, *given: allowed.append(self.seconds) or run(self, *given))
     summary = sst_ray.train(**job)
-    assert summary["final"]["metrics"]["miou"] > 0.7 and summary["seconds"] < 45
+    assert summary["final"]["metrics"]["miou"] > 0.7
+    fits = [seconds for seconds in allowed if seconds < math.inf]  # the others only measure the speed
+    assert len(fits) >= 2 and sum(fits) <= 40
     page = (job["out"] / "report.html").read_text()
     assert page.count('<img src="data:image/jpeg') == 20 and "&lt;i&gt;sky" in page
 
@@ -286,33 +221,3 @@ def test_auto_segments_from_a_normals_run_and_predicts_at_any_size(normals_run, 
     for target in (tmp_path / "new", job["test"] / "masks"):
         with pytest.raises(sst_ray.InputError, match="would be replaced"):
             sst_ray.predict(job["out"], tmp_path / "new" if target.name == "new" else job["test"] / "images", target)
-
-
-def test_the_teachers_mirrored_view_is_turned_back_and_only_the_decoder_learns(tmp_path):
-    """Each half of a scene faces its own edge, so a mirrored view that was not turned back would teach the opposite."""
-    sideways = np.array([[0, 0, 1], [0.8, 0, 0.6], [-0.8, 0, 0.6]], np.float32)
-    job = pixel_job(tmp_path, "normals")
-    job = train_settings(job | {"model": "vit_tiny_patch16_224", "size": 32, "out": tmp_path / "run"})
-    inputs = read_inputs(job, Sources(job, None))
-    origin = Origin.of(job.model, "scratch")
-    model = origin.build(inputs.describe(origin, 32), 0)
-    save_model(model, model_folder(str(tmp_path), "teacher"))
-    stream, schedule = inputs.stream[0].rows, Schedule(augment=Augment(least_area=1, flip=False))
-    setup = Setup(model, [stream, inputs.labeled], [2, 2], schedule, {"teacher": "teacher"}, 0, str(tmp_path), "")
-    objective = FrozenPixelwise(setup)
-    objective.begin(torch.device("cpu"), torch.float32)
-
-    def facing_outwards(images, levels):
-        return [torch.from_numpy(sideways[[2, 2, 1, 1]]).T[None, :, None].expand(len(images), -1, -1, -1)]
-
-    objective.teacher.decode = facing_outwards
-    frame, random = model.description.frame, np.random.default_rng(0)
-    batches = [Batch(load(rows.slice(0, 2), frame).pixels, np.arange(2), np.ones(2, bool)) for rows in setup.tables]
-    _, _, points, targets = objective._new_examples(batches, 0, random)[0]
-    outer = points[:, 0].abs() > 0.3
-    torch.testing.assert_close(targets[outer, 0], 0.8 * points[outer, 0].sign())
-
-    for _ in range(3):
-        objective(batches, random).backward()
-    assert [len(earlier) for earlier in objective._earlier] == [6, 6]
-    assert {name.partition(".")[0] for name, p in model.named_parameters() if p.grad is None} == {"backbone"}

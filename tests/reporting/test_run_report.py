@@ -16,12 +16,12 @@ from made_outputs import run_python
 import sst_ray
 from sst_ray.cli import main
 from sst_ray.data.rows import with_columns
-from sst_ray.evaluation.scales import SCALES
 from sst_ray.reporting import thumbnails, words
 from sst_ray.reporting.axes import Axis
 from sst_ray.reporting.page import write_report
 from sst_ray.reporting.stored_run import StoredRun
 from sst_ray.reporting.tables import csv_bytes
+from sst_ray.tasks.registry import scale_of
 
 MEASURE = """const root = page.documentElement, wide = root.scrollWidth - root.clientWidth;
   this.style.width = '400px';
@@ -84,7 +84,7 @@ def large_run(auto_run):
 def test_training_leaves_a_page_that_leads_with_the_verdict(soft_run):
     page, summary = Page(soft_run), summary_of(soft_run)
     assert html.unescape(re.search("<h1>(.*)</h1>", page.source)[1]) == words.outcome(summary)
-    assert words.figure(summary["final"]["metrics"], SCALES["accuracy"]) in page.text
+    assert words.figure(summary["final"]["metrics"], scale_of("accuracy")) in page.text
     assert "Accuracy against cost" in page.text
     fits = re.findall("<h3>(.*?)</h3>", page.section("curves"))
     assert fits == [stage["name"] for stage in summary["stages"] if re.search("fit|train|tune", stage["name"])]

@@ -23,7 +23,7 @@ from sst_ray.recipes.classify.advice import MOST_LISTED
 from sst_ray.recipes.classify.teacher import Probed, embeddings_of
 from sst_ray.run.labelling import SOFT_TOP, usable_parts
 from sst_ray.run.revisions import revised
-from sst_ray.tasks.targets import with_scores
+from sst_ray.tasks.image_task import ImageTask
 
 _MOST_IMAGES = 40_000  # that the head is fitted to; it then labels all the others
 _LEAST_IMAGES = 20
@@ -140,7 +140,8 @@ class _Refitting:
             points = self._space(embeddings_of(part))
             related = _related(fitted.judge, points)
             rows = part.select(SCHEMA.names).filter(related.numpy())
-            tables.append(with_scores(rows, head(points[related]).softmax(1).numpy(), classes, SOFT_TOP))
+            task = ImageTask.named("classify", classes)
+            tables.append(task.with_predictions(rows, task.scores(head(points[related])).numpy(), SOFT_TOP))
             if seen < _MOST_IMAGES:
                 first.append(points[related])
             seen += len(part)

@@ -20,7 +20,6 @@ from sst_ray.evaluation.class_scores import ClassScores
 from sst_ray.methods.linear import Head
 from sst_ray.methods.outliers import noise_images, unsure_of
 from sst_ray.methods.probe import fit_probes
-from sst_ray.models.engine import Engine
 from sst_ray.models.origins import Origin
 from sst_ray.models.store import load_model, model_folder, save_model, tensors_to_bytes
 from sst_ray.recipes.board import Candidate
@@ -29,6 +28,7 @@ from sst_ray.recipes.measure import inference_rate
 from sst_ray.run.labelling import in_order_of
 from sst_ray.run.revisions import revised
 from sst_ray.run.run import CLOSING_SECONDS
+from sst_ray.tasks.image_predictor import ImagePredictor
 from sst_ray.tasks.targets import class_numbers, matrix
 
 _BASELINE_SHARE = 0.4  # the most of the budget that embedding the labelled sets may take
@@ -129,7 +129,7 @@ def embeddings_of(table: pa.Table) -> torch.Tensor:
 
 
 def _embedded_noise(folder: str, precision: Precision) -> np.ndarray:
-    engine = Engine(load_model(folder), precision)
+    engine = ImagePredictor(load_model(folder), precision)
     return engine(noise_images(_NOISE_IMAGES, engine.model.description.read_size)).embeddings
 
 

@@ -15,7 +15,7 @@ from sst_ray.data.streaming.stream import Segment
 from sst_ray.engine.fit import Fit
 from sst_ray.engine.predictor import SCREENING, Outputs
 from sst_ray.errors import InputError, RunError
-from sst_ray.methods.regularizers import REGULARIZERS
+from sst_ray.methods.self_supervised.objective import REGULARIZERS
 from sst_ray.methods.ssl_probes import has_collapsed
 from sst_ray.models.origins import Origin
 from sst_ray.recipes.continual.inputs import Run

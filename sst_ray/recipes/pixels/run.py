@@ -36,8 +36,7 @@ from sst_ray.reporting.stored_run import EXAMPLES
 from sst_ray.run.inputs import Sources, joined
 from sst_ray.run.labelling import in_order_of, pseudo_labels
 from sst_ray.run.reserved import began_in_format_1
-from sst_ray.tasks.pixelwise import PixelStatistics, task_of
-from sst_ray.tasks.targets import matrix
+from sst_ray.tasks.dense_task import DenseTask
 
 _JUDGES: tuple[Role, ...] = ("val", "test")
 _LARGEST_SIZE = 512
@@ -60,7 +59,7 @@ class PixelInputs(TrainInputs):
 @dataclass
 class Run(SelfTraining):
     inputs: PixelInputs
-    scoring_outputs = Outputs(top=0, tally=True)
+    scoring_outputs = Outputs(top=0, statistics=True)
 
     @property
     def on_labels(self) -> dict[str, Any]:
@@ -76,9 +75,9 @@ class Run(SelfTraining):
         self.on_workers(screen)
         return pseudo_labels(self, screen)
 
-    def judged(self, stage: Predict, rows: pa.Table) -> PixelStatistics:
-        tallies = matrix(in_order_of(rows, stage.result(["key", "tally"])), "tally")
-        return PixelStatistics(task_of(self.description(stage.model)), tallies)
+    def judged(self, stage: Predict, rows: pa.Table) -> Evaluation:
+        task = DenseTask.of(self.description(stage.model))
+        return task.evaluation(in_order_of(rows, stage.result(["key", *task.evaluation_columns])), rows)
 
     def illustrate(self, roles: dict[str, str], judged: Evaluation) -> None:
         inputs = self.inputs

@@ -19,7 +19,7 @@ from sst_ray.data.streaming.batches import BatchStream
 from sst_ray.data.streaming.slices import shuffled
 from sst_ray.data.streaming.stream import Segment
 from sst_ray.engine.pace import Pace
-from sst_ray.methods.augment import RANDOMS_PER_IMAGE, augment
+from sst_ray.methods.augmentation.augment import RANDOMS_PER_IMAGE, augment
 from sst_ray.recipes.slicing import cut
 from sst_ray.runtime.inline import load_in_threads
 

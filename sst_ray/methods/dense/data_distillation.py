@@ -1,7 +1,8 @@
-"""Trains a decoder on a frozen transformer. Nearly all the time goes to the backbone, so its maps are used many times.
+"""Radosavovic et al. 2018, "Data Distillation: Towards Omni-Supervised Learning", for a decoder on a frozen backbone.
 
-The teacher is a decoder on the same backbone. It sees the student's crop, and also its enlarged mirror image, which
-shows detail that the student has to learn to infer (data distillation, Radosavovic et al. 2018).
+The teacher is a decoder on the same backbone. A pseudo-label is a mean of its outputs for the student's crop and for
+that crop's enlarged mirror image, which shows detail that the student has to learn to infer. Nearly all the time goes
+to the backbone, so its maps are kept in a replay buffer and used many times.
 """
 
 import numpy as np
@@ -9,8 +10,8 @@ import torch
 import torch.nn.functional as F
 
 from sst_ray.data.streaming.batches import Batch
-from sst_ray.methods.objective import Setup
-from sst_ray.methods.pixelwise import Pixelwise
+from sst_ray.methods.dense.objective import DenseObjective
+from sst_ray.methods.objective import Losses, Setup
 from sst_ray.models.dense import Pyramid
 from sst_ray.models.network import for_inference
 
@@ -25,8 +26,8 @@ _DROPOUT, _STUDENT_DROPOUT = 0.3, 0.5  # of the backbone's channels
 Example = tuple[torch.Tensor, ...]  # a view, its backbone's map, points in it, and their targets
 
 
-class FrozenPixelwise(Pixelwise):
-    """The earlier crops are each worker's own, and no part of a checkpoint."""
+class DataDistillation(DenseObjective):
+    """Tables: the stream, if there is a teacher, and the labels. Replay buffers are no part of a checkpoint."""
 
     model: Pyramid
     teacher: Pyramid | None
@@ -34,15 +35,15 @@ class FrozenPixelwise(Pixelwise):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.model.backbone.requires_grad_(False)
-        self._earlier: list[list[Example]] = [[] for _ in setup.tables]
+        self._replay_buffers: list[list[Example]] = [[] for _ in setup.tables]
 
-    def begin(self, device: torch.device, dtype: torch.dtype) -> None:
-        super().begin(device, dtype)
+    def on_train_start(self, device: torch.device, dtype: torch.dtype) -> None:
+        super().on_train_start(device, dtype)
         self._levels = for_inference(self.model, dtype).levels
 
-    def forward(self, batches: list[Batch], random: np.random.Generator) -> torch.Tensor:
+    def forward(self, batches: list[Batch], random: np.random.Generator) -> Losses:
         new = [self._new_examples(batches, part, random) for part in range(len(batches))]
-        chosen = [self._with_earlier(part, examples, random) for part, examples in enumerate(new)]
+        chosen = [self._with_replayed(part, examples, random) for part, examples in enumerate(new)]
         views, maps, points, targets = map(torch.stack, zip(*(one for some in chosen for one in some), strict=True))
         maps = maps.contiguous(memory_format=torch.channels_last)
         maps = F.dropout2d(maps, _STUDENT_DROPOUT if self.teacher else _DROPOUT)
@@ -50,7 +51,8 @@ class FrozenPixelwise(Pixelwise):
         with torch.autocast(outputs.device.type, enabled=False):
             pairs = zip(outputs.split(counts), targets.split(counts), strict=True)
             losses = [self._mean_loss(*pair, balanced=True) for pair in pairs]
-        return torch.lerp(losses[-1], losses[0], _STREAM_SHARE)
+        weights = (_STREAM_SHARE, 1 - _STREAM_SHARE) if len(losses) > 1 else (1,)
+        return self._named([weight * loss for weight, loss in zip(weights, losses, strict=True)])
 
     @torch.no_grad()
     def _new_examples(self, batches: list[Batch], part: int, random: np.random.Generator) -> list[Example]:
@@ -62,12 +64,12 @@ class FrozenPixelwise(Pixelwise):
             large = F.interpolate(crops.flip(3), scale_factor=ENLARGEMENT, mode="bicubic")
             own = self.teacher.at(self.teacher.decode(views, [maps]), points)
             other = self.teacher.at(self.teacher.decode(large, self._levels(large)), points * mirror.diagonal())
-            outputs = torch.lerp(self.task.turned(other, mirror[None]).float(), own, _OWN_VIEW_SHARE)
+            outputs = torch.lerp(self.task.rotated(other, mirror[None]).float(), own, _OWN_VIEW_SHARE)
             targets = self.task.pseudo_targets(_SHARPENING * outputs, hard=False)
         return list(zip(views, maps, points, self._if_readable(targets, batches[part]), strict=True))
 
-    def _with_earlier(self, part: int, new: list[Example], random: np.random.Generator) -> list[Example]:
-        earlier = self._earlier[part]
+    def _with_replayed(self, part: int, new: list[Example], random: np.random.Generator) -> list[Example]:
+        earlier = self._replay_buffers[part]
         count = min(len(earlier), _REPLAYS * len(new))
         chosen = [earlier[at] for at in random.choice(len(earlier), count, replace=False)]
         earlier += new

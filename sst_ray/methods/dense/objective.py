@@ -1,56 +1,74 @@
-"""Training on sampled pixels, against true labels or against a teacher that sees the student's own crop."""
+"""The task's loss on sampled pixels (PixelNet, Bansal et al. 2017), against true labels or a teacher's pseudo-labels.
+
+The teacher sees the student's own crop. It may be a moving average of the student (Mean Teacher, Tarvainen and Valpola
+2017).
+"""
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from pydantic import Field, NonNegativeFloat
 
 from sst_ray import distributed
+from sst_ray.config.schedule import Share
 from sst_ray.data.rows import has_targets
 from sst_ray.data.streaming.batches import Batch
-from sst_ray.methods.augment import recolour, warp, warps
-from sst_ray.methods.objective import Objective, Setup
+from sst_ray.methods.augmentation.augment import recolour, warp, warps
+from sst_ray.methods.dense.cutmix import cutmix
+from sst_ray.methods.objective import Losses, Objective, Setup
 from sst_ray.models.dense import Dense
 from sst_ray.models.store import load_network, model_folder
-from sst_ray.tasks.pixelwise import task_of
+from sst_ray.tasks.dense_task import DenseTask
 
 
-class Pixelwise(Objective):
-    """Options: `teacher`, the key of the model that labels tables without targets; `hard` labels; `as_in_paper` for the
-    plain losses; `follow`, the share by which the teacher moves towards the student at each step; `mix`, to paste part
-    of one unlabelled crop into another (CutMix, French et al. 2020); `backbone_rate`, its share of the rate.
-    """
+class DenseObjective(Objective):
+    class Options(Objective.Options):
+        teacher: str | None = None  # the key of the model that labels tables without targets
+        hard: bool = False  # pseudo-labels
+        as_in_paper: bool = False  # the task's plain loss
+        ema_rate: Share = Field(0, alias="follow")  # by which the teacher moves towards the student at each step
+        cutmix: bool = Field(False, alias="mix")
+        backbone_rate: NonNegativeFloat = 1  # a factor of the learning rate
 
+    options: Options
     model: Dense
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.options = options = setup.options
         self.labelled = [has_targets(table) for table in setup.tables]
-        self.task = task_of(self.model.description, options.get("as_in_paper", False))
+        self.task = DenseTask.of(self.model.description, self.options.as_in_paper)
         self.teacher: Dense | None = None
-        if options.get("teacher"):
-            teacher = load_network(model_folder(setup.store, options["teacher"]))
+        if self.options.teacher:
+            teacher = load_network(model_folder(setup.store, self.options.teacher))
             assert isinstance(teacher, Dense)
             self.teacher = teacher.requires_grad_(False)
 
-    def begin(self, device: torch.device, dtype: torch.dtype) -> None:
-        super().begin(device, dtype)
+    def on_train_start(self, device: torch.device, dtype: torch.dtype) -> None:
+        super().on_train_start(device, dtype)
         if self.teacher:
             self.teacher.eval()
         self._freeze_unused()
 
-    def rate_share(self, name: str) -> float:
-        return float(self.options.get("backbone_rate", 1)) if name.startswith("model.backbone.") else 1.0
+    def lr_factor(self, name: str) -> float:
+        return self.options.backbone_rate if name.startswith("model.backbone.") else 1.0
 
-    def forward(self, batches: list[Batch], random: np.random.Generator) -> torch.Tensor:
-        self._follow()
+    def forward(self, batches: list[Batch], random: np.random.Generator) -> Losses:
+        self._update_teacher()
         views, points, targets = zip(
             *(self._examples(batches, part, random) for part in range(len(batches))), strict=True
         )
         outputs = self.model.at(self.model.maps(torch.cat(views)), torch.cat(points)).split(list(map(len, views)))
         with torch.autocast(outputs[0].device.type, enabled=False):
             # A teacher already favours rare classes, and weighting its soft labels again would make them spread.
-            return torch.stack(list(map(self._mean_loss, outputs, targets, self.labelled))).mean()
+            losses = list(map(self._mean_loss, outputs, targets, self.labelled))
+        return self._named([loss / len(losses) for loss in losses])
+
+    def _named(self, of_each_table: list[torch.Tensor]) -> Losses:
+        losses: Losses = {}
+        for labelled, loss in zip(self.labelled, of_each_table, strict=True):
+            name = "supervised" if labelled else "pseudo_labels"
+            losses[name] = losses.get(name, 0) + loss
+        return losses
 
     def _mean_loss(self, outputs: torch.Tensor, targets: torch.Tensor, balanced: bool) -> torch.Tensor:
         weights = self.task.weights(targets) if balanced else targets.any(-1).float()
@@ -62,7 +80,7 @@ class Pixelwise(Objective):
         """Views, points in them, and the points' targets."""
         crops, views, points, targets = self._crops(batches, part, random)
         if targets is None:
-            views, targets = self._taught(crops, views, points, self._randoms(part, random, 3))
+            views, targets = self._pseudo_labelled(crops, views, points, self._randoms(part, random, 3))
         return views, points, self._if_readable(targets, batches[part])
 
     def _if_readable(self, targets: torch.Tensor, batch: Batch) -> torch.Tensor:
@@ -82,41 +100,37 @@ class Pixelwise(Objective):
         share = ((1 + settings.least_area) / 2) ** 0.5
         with torch.autocast(channels.device.type, enabled=False):
             crops = warp(channels[:, :3], maps, (round(share * height), round(share * width)), "bilinear")
-            targets = self._moved_targets(channels[:, 3:], maps, points) if self.labelled[part] else None
+            targets = self._warped_targets(channels[:, 3:], maps, points) if self.labelled[part] else None
             return crops, recolour(crops, randoms, settings), points, targets
 
-    def _moved_targets(self, stored: torch.Tensor, maps: np.ndarray, points: torch.Tensor) -> torch.Tensor:
+    def _warped_targets(self, stored: torch.Tensor, maps: np.ndarray, points: torch.Tensor) -> torch.Tensor:
+        """The true targets of points in crops that these affine maps made."""
         affine = self._on_device(maps)
-        origins = points @ affine[:, :, :2].mT + affine[:, None, :, 2]
-        values = F.grid_sample(stored, origins[:, None], "nearest", "border", False)[:, :, 0].mT
+        sources = points @ affine[:, :, :2].mT + affine[:, None, :, 2]
+        values = F.grid_sample(stored, sources[:, None], "nearest", "border", False)[:, :, 0].mT
         sides = np.array(stored.shape[:1:-1], np.float32)
-        left, _, right = np.linalg.svd(sides[:, None] * maps[:, :, :2] / sides)  # the turn, without the zoom
-        targets = self.task.turned(self.task.targets(values), self._on_device(left @ right).mT)
-        return targets * (origins.abs() <= 1).all(2, keepdim=True)
+        left, _, right = np.linalg.svd(sides[:, None] * maps[:, :, :2] / sides)  # the rotation, without the zoom
+        targets = self.task.rotated(self.task.targets(values), self._on_device(left @ right).mT)
+        return targets * (sources.abs() <= 1).all(2, keepdim=True)
 
-    def _taught(
+    def _pseudo_labelled(
         self, crops: torch.Tensor, views: torch.Tensor, points: torch.Tensor, randoms: np.ndarray
     ) -> tuple[torch.Tensor, torch.Tensor]:
         assert self.teacher
         scale = self.teacher.description.read_size / self.model.description.read_size
         maps = self.teacher.maps(crops if scale == 1 else F.interpolate(crops, scale_factor=scale, mode="bilinear"))
         outputs = self.teacher.at(maps, points)
-        if self.options.get("mix"):
-            boxes = self._on_device(randoms.astype(np.float32))
-            centres, reach = 2 * boxes[:, None, :2] - 1, 0.3 + 0.5 * boxes[:, None, 2:]
-            grid = F.affine_grid(torch.eye(2, 3, device=views.device)[None], [1, *views.shape[1:]], False).float()
-            pasted = ((grid.view(1, -1, 2) - centres).abs() < reach).all(2).view(len(views), 1, *views.shape[2:])
-            views = torch.where(pasted, views.roll(1, 0), views)
+        if self.options.cutmix:
             others = self.teacher.at([part.roll(1, 0) for part in maps], points)
-            outputs = torch.where(((points - centres).abs() < reach).all(2, keepdim=True), others, outputs)
-        return views, self.task.pseudo_targets(outputs, self.options.get("hard", False))
+            views, outputs = cutmix(views, points, outputs, others, self._on_device(randoms.astype(np.float32)))
+        return views, self.task.pseudo_targets(outputs, self.options.hard)
 
     @torch.no_grad()
-    def _follow(self) -> None:
-        if self.teacher and (share := self.options.get("follow")):
+    def _update_teacher(self) -> None:
+        if self.teacher and self.options.ema_rate:
             pairs = zip(self.teacher.state_dict().values(), self.model.state_dict(keep_vars=True).values(), strict=True)
-            slow, fast = zip(*(pair for pair in pairs if pair[0].is_floating_point()), strict=True)
-            torch._foreach_lerp_(slow, fast, share / self.micro_batches)
+            teacher, student = zip(*(pair for pair in pairs if pair[0].is_floating_point()), strict=True)
+            torch._foreach_lerp_(teacher, student, self.options.ema_rate / self.micro_batches)
 
     def _freeze_unused(self) -> None:
         """Workers wait for a gradient of every trained parameter, and a backbone's last layers may feed no map."""

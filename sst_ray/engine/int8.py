@@ -13,11 +13,11 @@ import torch
 import torch.nn.functional as F
 
 from sst_ray.models.classifier import Classifier
-from sst_ray.models.engine import Embed, Engine, Outputs, Shortcut
+from sst_ray.tasks.image_predictor import Approximation, BatchOutputs, Embed, ImagePredictor
 
 SAMPLE_IMAGES = 320
-_CALIBRATING = 5  # one image in so many of the sample sets the scales, and the others judge the result
-_REPAYS_SECONDS = 15
+_CALIBRATING = 5  # one image in so many of the sample sets the scales, and the others test the result
+_LEAST_JOB_SECONDS = 15
 _LEVELS = 127
 _LEAST_COSINE = 0.97
 _LITTLE_ACCURACY_LOST, _MOST_ACCURACY_LOST = 0.0005, 0.0015  # the second, where no share reaches the first
@@ -25,12 +25,12 @@ _SHARES_DONE_AGAIN = (0.08, 0.12, 0.18, 0.25, 0.35)  # a sample is too small to 
 _CONFIDENT, _LEAST_AGREEMENT = 0.8, 0.995
 
 
-def same_embeddings(own: Outputs, quantised: Outputs) -> bool:
+def same_embeddings(own: BatchOutputs, quantised: BatchOutputs) -> bool:
     cosines = F.cosine_similarity(torch.from_numpy(own.embeddings), torch.from_numpy(quantised.embeddings))
     return bool(cosines.mean() >= _LEAST_COSINE)
 
 
-def same_labels(own: Outputs, quantised: Outputs, most_lost: float = _MOST_ACCURACY_LOST) -> bool:
+def same_labels(own: BatchOutputs, quantised: BatchOutputs, most_lost: float = _MOST_ACCURACY_LOST) -> bool:
     """If the model's scores are the chances of being right, a changed label loses the gap between two of them."""
     best = own.scores.max(1)
     lost = best - own.scores[np.arange(len(best)), quantised.scores.argmax(1)]
@@ -38,41 +38,41 @@ def same_labels(own: Outputs, quantised: Outputs, most_lost: float = _MOST_ACCUR
     return bool(lost.mean() <= most_lost and (confident == 0).sum() >= _LEAST_AGREEMENT * len(confident))
 
 
-def repays(engine: Engine, pixels: np.ndarray, images: int) -> bool:
+def is_worth_trying(predictor: ImagePredictor, pixels: np.ndarray, images: int) -> bool:
     """Whether a job of so many images is long enough for the trial."""
     if images < 8 * SAMPLE_IMAGES:
         return False
-    return images * _timed(engine, pixels[:32], engine.embed)[1] > _REPAYS_SECONDS * torch.get_num_threads()
+    return images * _timed(predictor, pixels[:32], predictor.embed)[1] > _LEAST_JOB_SECONDS * torch.get_num_threads()
 
 
-def try_int8(engine: Engine, sample: np.ndarray, for_labels: bool) -> bool:
-    """Gives the engine 8 bits as its shortcut if, on the sample, that is both faithful and faster.
+def try_int8(predictor: ImagePredictor, sample: np.ndarray, for_labels: bool) -> bool:
+    """Gives the predictor 8 bits as its approximation if, on the sample, that is both faithful and faster.
 
-    For labels, the least sure images may be left to the engine's own precision, as those are the ones that change.
+    For labels, the least sure images may be left to the predictor's own precision, as those are the ones that change.
     """
     calibrating = np.arange(len(sample)) % _CALIBRATING == 0
-    own, own_seconds = _timed(engine, sample[~calibrating], engine.embed)
+    own, own_seconds = _timed(predictor, sample[~calibrating], predictor.embed)
     try:
-        embed = _quantised(engine.model, engine.model.prepare(torch.from_numpy(sample[calibrating])))
+        embed = _quantised(predictor.model, predictor.model.prepare(torch.from_numpy(sample[calibrating])))
     except Exception:  # ONNX lacks some of timm's operations, and each tool has its own errors for that
         return False
-    rough, seconds = _timed(engine, sample[~calibrating], embed)
+    approximate, seconds = _timed(predictor, sample[~calibrating], embed)
     if not for_labels:
-        if seconds < 1.1 * own_seconds and same_embeddings(own, rough):
-            engine.shortcut = Shortcut(embed)
-        return engine.shortcut is not None
+        if seconds < 1.1 * own_seconds and same_embeddings(own, approximate):
+            predictor.approximation = Approximation(embed)
+        return predictor.approximation is not None
     shares = [share for share in _SHARES_DONE_AGAIN if seconds + share * own_seconds < own_seconds]
-    leads = rough.leads()
+    margins = approximate.margins()
     for most_lost, share in itertools.product((_LITTLE_ACCURACY_LOST, _MOST_ACCURACY_LOST), shares):
-        lead = float(np.quantile(leads, share))
-        mended = np.where(leads[:, None] < lead, own.scores, rough.scores)
-        if same_labels(own, rough._replace(scores=mended), most_lost):
-            engine.shortcut = Shortcut(embed, lead)
+        margin = float(np.quantile(margins, share))
+        corrected = np.where(margins[:, None] < margin, own.scores, approximate.scores)
+        if same_labels(own, approximate._replace(scores=corrected), most_lost):
+            predictor.approximation = Approximation(embed, margin)
             return True
     return False
 
 
-def _timed(engine: Engine, sample: np.ndarray, embed: Embed) -> tuple[Outputs, float]:
+def _timed(predictor: ImagePredictor, sample: np.ndarray, embed: Embed) -> tuple[BatchOutputs, float]:
     """With the CPU's seconds for each image, which decoding in other processes does not disturb.
 
     The first call with a new shape builds kernels, so the better of two counts.
@@ -80,9 +80,9 @@ def _timed(engine: Engine, sample: np.ndarray, embed: Embed) -> tuple[Outputs, f
     parts, seconds = [], []
     for part in np.array_split(sample, 2):
         start = time.process_time()
-        parts.append(engine.outputs(part, embed))
+        parts.append(predictor.outputs(part, embed))
         seconds.append((time.process_time() - start) / len(part))
-    return Outputs(*map(np.concatenate, zip(*parts, strict=True))), min(seconds)
+    return BatchOutputs(*map(np.concatenate, zip(*parts, strict=True))), min(seconds)
 
 
 class _Embedder(torch.nn.Module):
@@ -91,7 +91,9 @@ class _Embedder(torch.nn.Module):
         self.model = model
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        return self.model.embed(inputs.permute(0, 3, 1, 2))  # channels last, as the engine and 8-bit kernels have them
+        return self.model.embed(
+            inputs.permute(0, 3, 1, 2)
+        )  # channels last, as the predictor and 8-bit kernels have them
 
 
 class _Calibration:
@@ -127,7 +129,7 @@ def _quantised(model: Classifier, calibration: torch.Tensor) -> Embed:
         for kernels in (parameter for parameter in model.backbone.parameters() if parameter.ndim == 4):
             kernels.data = rounded_kernels(kernels.data)
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # the engine runs one stream per core
+    options.intra_op_num_threads = 1  # the predictor runs one stream per core
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         whole, small = f"{folder}/float.onnx", f"{folder}/int8.onnx"
         # The tracing exporter takes 2 s where the default one takes 15.

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torchvision.transforms.v2 import functional as transforms
 
 from sst_ray import devices
-from sst_ray.methods.augment import GREY, beside, cutout_mask, warp
+from sst_ray.methods.augmentation.augment import GREY, beside, cutout_mask, warp
 
 _LAYERS = 2  # operations that are drawn for each image
 _CHANCE = 0.5  # that a drawn operation is applied

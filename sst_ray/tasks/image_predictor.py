@@ -1,4 +1,4 @@
-"""Runs a model on batches of pixels, as fast as this machine allows."""
+"""Runs a classifier on batches of pixels, as fast as this machine allows."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,34 +11,36 @@ import torch
 from sst_ray import devices
 from sst_ray.models.classifier import Classifier
 from sst_ray.models.network import for_inference
+from sst_ray.tasks.image_task import ImageTask
 
 Embed = Callable[[torch.Tensor], torch.Tensor]
 
 
-class Outputs(NamedTuple):
-    scores: np.ndarray  # (images, classes), each row summing to 1
+class BatchOutputs(NamedTuple):
+    scores: np.ndarray  # (images, classes)
     embeddings: np.ndarray
 
-    def leads(self) -> np.ndarray:
+    def margins(self) -> np.ndarray:
         """How far each image's best score is ahead of the next."""
         second, best = np.partition(self.scores, -2, axis=1)[:, -2:].T
         return np.asarray(best - second)
 
 
-class Shortcut(NamedTuple):
-    """A quicker and rougher way to embed. Images that it leaves with less than `least_lead` are done again exactly."""
+class Approximation(NamedTuple):
+    """A quicker way to embed, such as in 8 bits. Images whose margin is under `least_margin` are redone exactly."""
 
     embed: Embed
-    least_lead: float = 0
+    least_margin: float = 0
 
 
-class Engine:
+class ImagePredictor:
     def __init__(self, model: Classifier, precision: devices.Precision = "auto") -> None:
+        self.task = ImageTask.of(model.description)
         self.device = devices.best_device()
         self.model = model.eval().to(self.device)
         self.dtype = devices.compute_dtype(self.device, precision)
-        self.embed: Embed = self._half_embed()
-        self.shortcut: Shortcut | None = None
+        self.embed: Embed = self._fast_embed()
+        self.approximation: Approximation | None = None
         size = model.description.size
         # One stream per core, each with a batch that stays in cache, beats one batch spread over all cores.
         self._threads = torch.get_num_threads() if self.device.type == "cpu" else 1
@@ -46,15 +48,16 @@ class Engine:
         self._batch = max(2, pixels_per_batch // size**2)
         self._streams = ThreadPoolExecutor(self._threads, initializer=devices.core_claimer(self._threads))
 
-    def __call__(self, pixels: np.ndarray) -> Outputs:
-        if self.shortcut is None:
+    def __call__(self, pixels: np.ndarray) -> BatchOutputs:
+        if self.approximation is None:
             return self.outputs(pixels, self.embed)
-        outputs = self.outputs(pixels, self.shortcut.embed)
-        if self.shortcut.least_lead and (unsure := outputs.leads() < self.shortcut.least_lead).any():
+        outputs = self.outputs(pixels, self.approximation.embed)
+        least = self.approximation.least_margin
+        if least and (unsure := outputs.margins() < least).any():
             outputs.scores[unsure], outputs.embeddings[unsure] = self.outputs(pixels[unsure], self.embed)
         return outputs
 
-    def outputs(self, pixels: np.ndarray, embed: Embed) -> Outputs:
+    def outputs(self, pixels: np.ndarray, embed: Embed) -> BatchOutputs:
         while True:
             try:
                 return self._in_batches(pixels, partial(self._run, embed))
@@ -63,7 +66,7 @@ class Engine:
                     raise
                 self._batch = max(1, min(self._batch, len(pixels)) // 2)
 
-    def _in_batches(self, pixels: np.ndarray, run: Callable[[np.ndarray], tuple[torch.Tensor, ...]]) -> Outputs:
+    def _in_batches(self, pixels: np.ndarray, run: Callable[[np.ndarray], tuple[torch.Tensor, ...]]) -> BatchOutputs:
         count = -(-len(pixels) // self._batch)
         if self._threads > 1 and len(pixels) >= 2 * self._threads:
             torch.set_num_threads(1)
@@ -74,13 +77,13 @@ class Engine:
                 torch.set_num_threads(self._threads)
         else:
             parts = [run(batch) for batch in np.array_split(pixels, count)]
-        return Outputs(*(torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True)))
+        return BatchOutputs(*(torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True)))
 
     @torch.inference_mode()
     def _run(self, embed: Embed, pixels: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
         embeddings = embed(self.model.prepare(devices.moved(pixels, self.device)))
-        return (self.model.head(embeddings) / self.model.description.temperature).softmax(1), embeddings
+        return self.task.scores(self.model.head(embeddings) / self.model.description.temperature), embeddings
 
-    def _half_embed(self) -> Embed:
+    def _fast_embed(self) -> Embed:
         fast = for_inference(self.model, self.dtype)
         return lambda inputs: fast.embed(inputs.to(self.dtype)).float()

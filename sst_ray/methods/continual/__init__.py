@@ -1,0 +1,1 @@
+"""Regularizers against forgetting. Each works with every self-supervised loss."""

@@ -1,0 +1,1 @@
+"""Objectives for tasks that label every pixel."""
