@@ -68,10 +68,10 @@ def one_draw(embeddings, truth, sizes, each, random):
     points = space(stream)
     if judge := relatedness(space(given), points):
         points = points[judge(points)[:, 0] > 0]
-    spreader = spread.LabelPropagation(space(given), points)
+    propagation = spread.LabelPropagation(space(given), points)
     with mock.patch.object(spread, "estimate_mix", return_value=torch.full([len(sizes)], 1 / len(sizes))):
-        evened = spreader.fit(labels.targets).head
-    fitted, held_out = spreader.checked(labels)
+        evened = propagation.propagate_labels(labels.targets).head
+    fitted, held_out = propagation.checked(labels)
     heads = probes[0].head, *(space.lift(head, given.shape[1]) for head in (evened, fitted.head))
     baseline, forced, refitted = map(recalls, heads)
     before, after = (labels.scored(scores).mixed(fitted.mix.numpy()) for scores in (probes[0].held_out, held_out))

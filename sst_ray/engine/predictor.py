@@ -52,7 +52,7 @@ SCREENING = Outputs(top=0, signature=True)  # needs no model: it finds unreadabl
 
 
 class Job(NamedTuple):
-    """What a predictor must know of all that it will be given, to find out whether 8 bits will do."""
+    """A sample of all the images to come, and their number, from which a predictor decides whether to use 8 bits."""
 
     sample: pa.Table
     images: int  # for each predictor
@@ -99,6 +99,7 @@ class Predictor:
         return with_columns(rows, cause=pa.array([causes.get(at) for at in range(len(rows))], pa.string()), **extras)
 
     def _try_int8(self, job: Job, first: Loaded, outputs: Outputs) -> None:
+        """The trial of labels compares each image's best class, so it holds only where an image has one."""
         predictor = self.image_predictor
         if predictor.device.type != "cpu":
             return

@@ -1,4 +1,4 @@
-"""A classifier's results."""
+"""The `Evaluation` of a classifier."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,9 +8,9 @@ import numpy as np
 
 from sst_ray.evaluation import metrics
 
-# Folds share their training images, and a head's settings are chosen on the same folds.
-_WORTH_OF_A_HELD_OUT_LABEL = 0.85
-_MOST_UNCHECKED = 0.1  # the share of the classes that may have too few labels to hold one out
+# Of the held-out labels: folds share their training images, and a head's settings are chosen on the same folds.
+_EFFECTIVE_SHARE = 0.85
+_MOST_UNVALIDATED = 0.1  # the share of the classes that may have too few labels to hold one out
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class ClassScores:
     places: np.ndarray | None = None  # which images of the set these are, if not all
     groups: np.ndarray | None = None  # near-copies share a number, and count once
     mix: np.ndarray | None = None  # the share that each class is to count for, if not its own
-    unchecked_classes: int = 0  # those that could spare no label
+    unvalidated_classes: int = 0  # those with too few labels to hold one out
     trained_share: float = 1.0  # of an image's class, the share of the labels that the model which scored it had
 
     def __len__(self) -> int:
@@ -35,7 +35,7 @@ class ClassScores:
         groups = None if self.groups is None else self.groups[kept]
         return replace(self, scores=self.scores[kept], truth=self.truth[kept], places=own[kept], groups=groups)
 
-    def like(self, other: "ClassScores") -> "ClassScores":
+    def shared_with(self, other: "ClassScores") -> "ClassScores":
         """Only the images that both have scores for."""
         return self if other.places is None else self.where(other.places)
 
@@ -43,16 +43,17 @@ class ClassScores:
         return replace(self, groups=groups)
 
     def mixed(self, mix: np.ndarray | None) -> "ClassScores":
+        """With the images weighted so that the classes have these shares."""
         return replace(self, mix=mix)
 
     @cached_property
-    def _once(self) -> np.ndarray:
+    def _group_weights(self) -> np.ndarray:
         return np.ones(len(self)) if self.groups is None else 1 / np.bincount(self.groups)[self.groups]
 
     @cached_property
     def _counts(self) -> np.ndarray:
-        """How much of an independent image each one is."""
-        weights = self._once
+        """Each image's weight, scaled so that they add up to the effective sample size."""
+        weights = self._group_weights
         if self.mix is not None:
             weights = weights * self.mix[self.truth] / np.bincount(self.truth, weights)[self.truth]
         return weights * (metrics.effective_count(weights, self.groups) / weights.sum())
@@ -66,13 +67,13 @@ class ClassScores:
         return float(np.average(self._losses, weights=self._counts)) if len(self) else 0.0
 
     def beats(self, other: "ClassScores", by_errors: float = 0) -> bool:
-        """Whether these scores are nearer the truth, by that many standard errors."""
-        mine, theirs = self.like(other), other.like(self)
+        """Whether the Brier score is lower, by that many standard errors."""
+        mine, theirs = self.shared_with(other), other.shared_with(self)
         if not len(mine):
             return False
         leads, counts = theirs._losses - mine._losses, mine._counts
         lead, count = np.average(leads, weights=counts), counts.sum()
-        # A few images may agree by chance, so one that does not is imagined.
+        # A few images may agree by chance, so the variance gets a pseudo-count.
         variance = (counts @ (leads - lead) ** 2 + 0.25) / count
         return bool(lead > by_errors * (variance / count) ** 0.5)
 
@@ -83,13 +84,13 @@ class ClassScores:
     def figures(self, temperature: float) -> dict[str, Any]:
         confidence = metrics.tempered(self.scores, temperature).max(1)
         found = metrics.classification_metrics(self.scores.argmax(1), confidence, self.truth, self._counts)
-        return found | {"images": round(self._once.sum())}
+        return found | {"images": round(self._group_weights.sum())}
 
     def estimate(self, temperature: float) -> dict[str, Any]:
-        images = round(self._once.sum())
-        if images < metrics.LEAST_JUDGES or self.unchecked_classes > _MOST_UNCHECKED * self.scores.shape[1]:
+        images = round(self._group_weights.sum())
+        if images < metrics.LEAST_JUDGES or self.unvalidated_classes > _MOST_UNVALIDATED * self.scores.shape[1]:
             return {"accuracy": None, "images": images}
-        count = self._counts.sum() * _WORTH_OF_A_HELD_OUT_LABEL
+        count = self._counts.sum() * _EFFECTIVE_SHARE
         low, high = metrics.wilson_interval(self.value * count, count)
         # The delivered model has had all the labels, and errors fall at most about as fast as labels grow.
         return self.figures(temperature) | {"accuracy_interval": [low, 1 - (1 - high) * self.trained_share]}
@@ -103,8 +104,8 @@ class ClassScores:
         return metrics.standard_error(self.value, self._counts.sum())
 
     def best_temperature(self) -> float:
-        return metrics.best_temperature(self.scores, self.truth, self._once) if len(self) else 1.0
+        return metrics.best_temperature(self.scores, self.truth, self._group_weights) if len(self) else 1.0
 
     def gain_over(self, other: "ClassScores") -> dict[str, Any]:
-        mine = self.like(other)
-        return metrics.paired_gain(other.like(self).right, mine.right, mine._counts)
+        mine = self.shared_with(other)
+        return metrics.paired_gain(other.shared_with(self).right, mine.right, mine._counts)

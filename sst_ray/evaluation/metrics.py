@@ -41,10 +41,10 @@ def standard_error(accuracy: float, count: float) -> float:
 
 
 def classification_metrics(
-    guesses: np.ndarray, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None
+    predicted: np.ndarray, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None
 ) -> dict[str, Any]:
-    """From each image's guessed class, the score of that guess, and the true class."""
-    right, weights = guesses == truth, np.ones(len(truth)) if weights is None else weights
+    """From each image's predicted class, its score, and the true class."""
+    right, weights = predicted == truth, np.ones(len(truth)) if weights is None else weights
     totals, accuracy = np.bincount(truth, weights), float(np.average(right, weights=weights))
     recalls = np.bincount(truth, right * weights)[totals > 0] / totals[totals > 0]
     bins, count = np.minimum(scores * 10, 9).astype(int), effective_count(weights)
@@ -59,16 +59,16 @@ def classification_metrics(
     }
 
 
-def confusions(guesses: np.ndarray, truth: np.ndarray) -> list[list[int]]:
-    """[true class, guessed class, images] for each pair that occurs."""
-    pairs, counts = np.unique(np.stack([truth, guesses], 1), axis=0, return_counts=True)
+def confusions(predicted: np.ndarray, truth: np.ndarray) -> list[list[int]]:
+    """[true class, predicted class, images] for each pair that occurs."""
+    pairs, counts = np.unique(np.stack([truth, predicted], 1), axis=0, return_counts=True)
     return np.column_stack([pairs, counts]).tolist()
 
 
 def paired_gain(before: np.ndarray, after: np.ndarray, counts: np.ndarray | None = None) -> dict[str, Any]:
     """McNemar's exact test on which images each of two models got right, with an Agresti-Min interval.
 
-    `counts` says how much of an independent image each one is.
+    `counts` are the images' weights, which add up to the effective sample size.
     """
     counts = np.ones(len(before)) if counts is None else counts
     won, lost, count = (float(part.sum()) for part in (counts[after & ~before], counts[before & ~after], counts))
@@ -90,6 +90,7 @@ def brier_scores(scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
 
 
 def tempered(scores: np.ndarray, temperature: float) -> np.ndarray:
+    """Temperature scaling (Guo et al. 2017), from probabilities."""
     logits = np.log(scores.clip(1e-37)) / temperature
     raised = np.exp(logits - logits.max(1, keepdims=True))
     return raised / raised.sum(1, keepdims=True)
@@ -98,7 +99,7 @@ def tempered(scores: np.ndarray, temperature: float) -> np.ndarray:
 def best_temperature(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None) -> float:
     """The temperature that brings held-out scores nearest the truth. An image with weight 1 counts once.
 
-    The error is squared, since log loss lets a few confident mistakes make every score timid. A small sample with no
+    The error is squared, since log loss lets a few confident mistakes lower every score. A small sample with no
     mistakes would give certainty, so the mean score is kept under the accuracy that Laplace's rule expects.
     """
     weights = np.ones(len(truth)) if weights is None else weights

@@ -26,6 +26,8 @@ def folds(labels: torch.Tensor, count: int, groups: torch.Tensor | None = None) 
 
 @dataclass
 class Labels:
+    """The labelled images' classes, and their folds."""
+
     truth: torch.Tensor
     classes: int
     groups: torch.Tensor | None = None  # for each image, the first of its near-copies
@@ -62,7 +64,7 @@ class Labels:
             self.truth[held].numpy(),
             places=held.nonzero()[:, 0].numpy(),
             groups=None if self.groups is None else self.groups[held].numpy(),
-            unchecked_classes=self.classes - len(self.truth[self.checked].unique()),
+            unvalidated_classes=self.classes - len(self.truth[self.checked].unique()),
             trained_share=self._trained_share,
         )
 

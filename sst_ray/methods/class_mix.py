@@ -1,4 +1,4 @@
-"""The share of a stream that each class has."""
+"""Estimates the class mix, the share of a stream that each class has, and aligns pseudo-labels to it."""
 
 import torch
 import torch.nn.functional as F
@@ -16,8 +16,8 @@ def estimate_mix(counts: torch.Tensor, error_rate: float, labels: torch.Tensor) 
     classes, images = len(counts), counts.sum()
     excess = (counts + 1) / (images + classes) * classes - 1
     chance = _ERROR_NOISE * error_rate * (1 / labels.clamp(min=1)).mean() + _SAMPLING_NOISE * (classes - 1) / images
-    trust = (1 - (chance / excess.square().mean()) ** 2).clamp(min=0)
-    return (1 + trust * excess) / classes
+    kept = (1 - (chance / excess.square().mean()) ** 2).clamp(min=0)
+    return (1 + kept * excess) / classes
 
 
 def aligned(scores: torch.Tensor, mix: torch.Tensor | None) -> torch.Tensor:

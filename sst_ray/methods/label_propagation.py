@@ -1,8 +1,10 @@
-"""Spreads a few labels over a slice of the stream, and fits a head to all of it.
+"""Label propagation on embeddings: Zhou et al. 2004, "Learning with Local and Global Consistency".
 
-A pass smooths the current head's scores over each image's nearest neighbours (Zhou et al. 2004), sharpens them and
-refits the head. The first passes leave the classes' shares free. The mix is estimated from them, and the later passes
-are aligned to it.
+    F <- alpha * S @ F + (1 - alpha) * Y
+
+S is the graph of nearest neighbours, here with rows that sum to 1. Y holds the true labels and a linear head's scores
+for the stream. A pass iterates this, sharpens F into soft labels and refits the head to them. The first passes leave
+the classes' shares free. The class mix is estimated from them, and the later passes are aligned to it.
 """
 
 import warnings
@@ -18,18 +20,18 @@ from sst_ray.methods.probe import CONFIDENCE
 
 NEIGHBOURS = 10
 FREE_PASSES, ALIGNED_PASSES = 2, 2
-SMOOTHING = 0.85  # the share of an image's scores that comes from its neighbours
+SMOOTHING = 0.85  # alpha: the share of an image's scores that comes from its neighbours
 _SEED_CONFIDENCE = 0.92  # softer seeds leak from a common class into the rare ones
-_SHRINK_IMAGES = 500  # the covariance of a short stream is shrunk more, or the head would learn its own guesses
-_LABEL_WEIGHT = 10.0  # a true label counts as this many guesses
-_REFINING_STEPS = 10  # more would learn the guesses' mistakes
+_SHRINK_IMAGES = 500  # the covariance of a short stream is shrunk more, or the head would overfit it
+_LABEL_WEIGHT = 10.0  # a true label counts as this many pseudo-labels
+_REFINING_STEPS = 10  # more would learn the pseudo-labels' mistakes
 _REFINING_MARGIN = 1  # standard errors
 
 
-class Spread(NamedTuple):
+class Propagation(NamedTuple):
     head: Head  # it takes all classes as equally likely, so that rare ones are still found
-    soft: torch.Tensor  # the stream's labels
-    mix: torch.Tensor
+    soft: torch.Tensor  # the stream's soft labels
+    mix: torch.Tensor  # each class's estimated share of the stream
 
 
 class LabelPropagation:
@@ -41,7 +43,7 @@ class LabelPropagation:
         whitening = (vectors * values.clamp(min=1e-4 * values[-1]) ** -0.35)[:, -256:]
         self.graph = _neighbour_graph(F.normalize(torch.cat([labelled, stream]) @ whitening, dim=1))
 
-    def fit(self, targets: torch.Tensor) -> Spread:
+    def propagate_labels(self, targets: torch.Tensor) -> Propagation:
         """A labelled image whose target is all zero is held out."""
         known = targets.sum(1) > 0
         points, given = self.labelled[known], targets[known]
@@ -49,8 +51,8 @@ class LabelPropagation:
 
         def one_pass(head: Head, mix: torch.Tensor | None) -> tuple[Head, torch.Tensor]:
             logits = head(self.stream)
-            guesses = (logits * sharpness(logits, _SEED_CONFIDENCE)).softmax(1)
-            scores = seeds = torch.cat([_LABEL_WEIGHT * targets, aligned(guesses, mix)])
+            predicted = (logits * sharpness(logits, _SEED_CONFIDENCE)).softmax(1)
+            scores = seeds = torch.cat([_LABEL_WEIGHT * targets, aligned(predicted, mix)])
             for _ in range(5):
                 scores = torch.lerp(seeds, self.graph @ scores, SMOOTHING)
             soft = aligned(scores[len(targets) :] ** 3, mix)
@@ -58,18 +60,18 @@ class LabelPropagation:
             return discriminant(sums, soft.sum(0) + _LABEL_WEIGHT * given.sum(0), scatter, self.shrink), soft
 
         head = fit_labels(points, given, 3.0)
-        first_guesses = head(self.stream).argmax(1)
+        first_labels = head(self.stream).argmax(1)
         for _ in range(FREE_PASSES):
             head, soft = one_pass(head, None)
-        changed = float((soft.argmax(1) != first_guesses).float().mean())
+        changed = float((soft.argmax(1) != first_labels).float().mean())
         mix = estimate_mix(soft.sum(0), changed, given.sum(0))
         for _ in range(ALIGNED_PASSES):
             head, soft = one_pass(head, mix)
-        return Spread(self._on_common_scale(head), soft, mix)
+        return Propagation(self._on_common_scale(head), soft, mix)
 
-    def refined(self, targets: torch.Tensor, spread: Spread) -> Head:
-        """`fit`'s head after a few steps of logistic regression. That helps where classes overlap, and can harm."""
-        points, head, soft = torch.cat([self.labelled, self.stream]), spread.head, spread.soft
+    def refined(self, targets: torch.Tensor, found: Propagation) -> Head:
+        """The head after a few steps of logistic regression. That helps where classes overlap, and can harm."""
+        points, head, soft = torch.cat([self.labelled, self.stream]), found.head, found.soft
         wanted = torch.cat([_LABEL_WEIGHT * targets, (soft + head(self.stream).softmax(1)) / 2])
         wanted /= wanted.sum()
         weight, bias = (part.contiguous().clone().requires_grad_() for part in (head.weight, head.bias))
@@ -84,20 +86,20 @@ class LabelPropagation:
         optimizer.step(loss)
         return self._on_common_scale(Head(weight.detach(), bias.detach()))
 
-    def checked(self, labels: Labels) -> tuple[Spread, torch.Tensor]:
+    def checked(self, labels: Labels) -> tuple[Propagation, torch.Tensor]:
         """With the plain or the refined head, whichever cross-validates better; and that head's held-out scores."""
         targets = labels.targets
         plain, refined = torch.full([2, *targets.shape], 1 / labels.classes)
         for held in labels.folds:
             known = targets * ~held[:, None]
-            spread = self.fit(known)
-            for scores, head in ((plain, spread.head), (refined, self.refined(known, spread))):
+            found = self.propagate_labels(known)
+            for scores, head in ((plain, found.head), (refined, self.refined(known, found))):
                 scores[held] = head(self.labelled[held]).softmax(1)
-        spread = self.fit(targets)
-        mix = spread.mix.numpy()
+        found = self.propagate_labels(targets)
+        mix = found.mix.numpy()
         if labels.scored(refined).mixed(mix).beats(labels.scored(plain).mixed(mix), _REFINING_MARGIN):
-            return spread._replace(head=self.refined(targets, spread)), refined
-        return spread, plain
+            return found._replace(head=self.refined(targets, found)), refined
+        return found, plain
 
     def imitation(self, soft: torch.Tensor) -> Head:
         """A head that learns from the soft labels alone, as a student does."""

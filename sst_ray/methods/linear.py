@@ -11,6 +11,8 @@ _MOST_SAMPLES = 2000
 
 @dataclass
 class Head:
+    """A linear layer, as plain tensors."""
+
     weight: torch.Tensor  # (dimensions, classes)
     bias: torch.Tensor
 
@@ -23,7 +25,7 @@ class Head:
 
 @dataclass
 class Space:
-    """A centred, scaled and reduced view of embeddings. It is affine, so a head in it is a head on them."""
+    """Centres and scales embeddings, and reduces wide ones by PCA. It is affine, so a head can absorb it."""
 
     columns: torch.Tensor
     centre: torch.Tensor
@@ -37,17 +39,17 @@ class Space:
         sample = sample[:, torch.cat(columns)].float()
         centre = sample.mean(0)
         parts = (sample - centre).split([len(group) for group in columns], 1)
-        spread = [
+        scales = [
             (part.square().sum(1).mean() * len(parts)).sqrt().clamp(min=1e-9).expand(part.shape[1]) for part in parts
         ]
-        scaled = (sample - centre) / torch.cat(spread)
+        scaled = (sample - centre) / torch.cat(scales)
         if scaled.shape[1] <= _MOST_DIMENSIONS:
             basis = torch.eye(scaled.shape[1])
         else:
             values, vectors = torch.linalg.eigh(scaled @ scaled.T)
             kept = values[-_MOST_DIMENSIONS:] >= 1e-5 * values[-1]
             basis = F.normalize(scaled.T @ vectors[:, -_MOST_DIMENSIONS:][:, kept], dim=0)
-        return cls(torch.cat(columns), centre, basis / torch.cat(spread)[:, None])
+        return cls(torch.cat(columns), centre, basis / torch.cat(scales)[:, None])
 
     def __call__(self, embeddings: torch.Tensor) -> torch.Tensor:
         return torch.cat(
@@ -74,11 +76,12 @@ def discriminant(sums: torch.Tensor, counts: torch.Tensor, scatter: torch.Tensor
 
 
 def fit_labels(points: torch.Tensor, targets: torch.Tensor, shrink: float) -> Head:
+    """Linear discriminant analysis, from targets (points, classes)."""
     return discriminant(targets.T @ points, targets.sum(0), points.T @ points, shrink)
 
 
 def sharpness(logits: torch.Tensor, confidence: float) -> float:
-    """The factor that brings the logits' mean top score to `confidence`."""
+    """The inverse temperature that brings the logits' mean top score to `confidence`."""
     sample, low, high = logits[:: 1 + len(logits) // 1000], 1e-4, 1e3
     for _ in range(14):
         middle = (low * high) ** 0.5

@@ -1,4 +1,4 @@
-"""Keeps a linear head from being sure of noise (outlier exposure; Hein et al. 2019).
+"""Outlier exposure (Hein et al. 2019) for a linear head, so that it is not confident about noise.
 
 Logits grow with an embedding's distance from the labelled ones, so no temperature can do that.
 """
@@ -9,9 +9,9 @@ from PIL import Image
 
 from sst_ray.methods.linear import Head
 
-_MOST_USUAL = 1000
+_MOST_INLIERS = 1000
 _SHRINK = 0.1
-_OUTLIER_WEIGHT = 0.1  # of all outliers against all usual images
+_OUTLIER_WEIGHT = 0.1  # of all outliers against all inliers
 
 
 def noise_images(count: int, side: int) -> np.ndarray:
@@ -26,9 +26,9 @@ def noise_images(count: int, side: int) -> np.ndarray:
     return np.stack(images)
 
 
-def unsure_of(head: Head, outliers: torch.Tensor, usual: torch.Tensor) -> Head:
-    """The head with even logits for the outliers, and as little change for usual embeddings, by least squares."""
-    known = usual[:: 1 + len(usual) // _MOST_USUAL].double()
+def unsure_of(head: Head, outliers: torch.Tensor, inliers: torch.Tensor) -> Head:
+    """The head with even logits for the outliers, and as little change for the inliers, by least squares."""
+    known = inliers[:: 1 + len(inliers) // _MOST_INLIERS].double()
     centre = known.mean(0)
     points = torch.cat([outliers.double(), known]) - centre
     logits = head(outliers.float()).double()

@@ -1,4 +1,4 @@
-"""The best linear head on the labels alone."""
+"""Linear probes on the labels alone, whose layers and shrinkage are chosen by cross-validation."""
 
 from dataclasses import dataclass
 
@@ -10,11 +10,14 @@ from sst_ray.methods.linear import Head, Space, fit_labels, sharpness
 CONFIDENCE = 0.8  # logits are brought to a common scale, from which calibration starts
 
 
-def tap_choices(taps: int, width: int) -> dict[str, list[slice]]:
-    """Early blocks help with images unlike the teacher's own, such as satellite tiles; otherwise they add noise."""
-    if not taps:
+def tap_choices(blocks: int, width: int) -> dict[str, list[slice]]:
+    """Groups of an embedding's columns to try, given the number of transformer blocks that it is taken from.
+
+    Early blocks help with images unlike the teacher's own, such as satellite tiles; otherwise they add noise.
+    """
+    if not blocks:
         return {"all": [slice(width)]}
-    step = width // (2 * taps)
+    step = width // (2 * blocks)
     groups = [slice(start, start + step) for start in range(0, width, step)]  # class token, mean patch, and so on
     return {"all": groups, "late": [*groups[-6::2], groups[-1]], "last": groups[-2:]}
 
@@ -28,11 +31,11 @@ class Probe:
     shrink: float
 
 
-def fit_probes(embeddings: torch.Tensor, labels: Labels, taps: int) -> list[Probe]:
-    """A probe for each choice of taps and shrinkage, best first."""
+def fit_probes(embeddings: torch.Tensor, labels: Labels, blocks: int) -> list[Probe]:
+    """A probe for each choice of blocks and shrinkage, best first."""
     targets, width = labels.targets, embeddings.shape[1]
     probes = []
-    for choice, groups in tap_choices(taps, width).items():
+    for choice, groups in tap_choices(blocks, width).items():
         space = Space.of(embeddings, groups)
         points = space(embeddings)
         for shrink in (0.1, 1.0, 4.0):

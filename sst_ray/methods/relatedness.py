@@ -1,4 +1,4 @@
-"""Which images of the stream could be images of the task."""
+"""A linear filter for the images of the stream that could be images of the task."""
 
 import torch
 
@@ -8,17 +8,17 @@ from sst_ray.methods.linear import Head
 def relatedness(labelled: torch.Tensor, stream: torch.Tensor) -> Head | None:
     """A head whose one output is positive for related images, or None if the stream looks like the labelled set.
 
-    It finds the direction that best tells the two apart, and draws the line where the labelled images end.
+    Its direction is Fisher's discriminant between the two sets, and its threshold a low quantile of the labelled one.
     """
     count = len(labelled)
     covariance = torch.cat([stream, labelled]).T.cov().reshape(stream.shape[1], -1)
     precision = torch.linalg.inv(covariance + (10 * covariance.diagonal().mean() + 1e-9) * torch.eye(len(covariance)))
     centre, gap = stream.mean(0), labelled.mean(0) - stream.mean(0)
-    # Each labelled image is judged along the direction that the others give, as a new image would be.
+    # Each labelled image is scored along the direction that the others give, as a new image would be.
     gaps = (count * gap - (labelled - centre)) / (count - 1)
     own = ((labelled - centre) @ precision * gaps).sum(1)
     direction = precision @ gap
     if ((stream - centre) @ direction < own.quantile(0.1)).float().mean() < 0.2:
         return None
-    edge = torch.minimum(own.quantile(0.02), own.mean() - 2 * own.std())
-    return Head(direction[:, None], (-centre @ direction - edge)[None])
+    threshold = torch.minimum(own.quantile(0.02), own.mean() - 2 * own.std())
+    return Head(direction[:, None], (-centre @ direction - threshold)[None])

@@ -10,8 +10,8 @@ from sst_ray.methods.linear import Head, fit_labels
 
 _BATCH = 256
 _PATIENCE, _DROP, _DROPS = 3, 0.3, 3
-_LEAST_STEPS = 20  # between looks at the validation images
-_MOST_LOOKS = 100
+_LEAST_STEPS = 20  # between validations
+_MOST_VALIDATIONS = 100
 _NEIGHBOURS, _NEIGHBOUR_TEMPERATURE = 20, 0.07
 
 
@@ -36,9 +36,9 @@ def linear_probe(train: Examples, val: Examples, classes: int, rate: float) -> H
 
     It starts from the closed-form discriminant, and so needs a fraction of the usual epochs.
     """
-    spread, centre = torch.std_mean(train.features.float(), 0, correction=0)
-    spread = spread + 0.05 * spread.mean() + 1e-9
-    points, held = ((part.features.float() - centre) / spread for part in (train, val))
+    std, centre = torch.std_mean(train.features.float(), 0, correction=0)
+    std = std + 0.05 * std.mean() + 1e-9
+    points, held = ((part.features.float() - centre) / std for part in (train, val))
     start = fit_labels(points, F.one_hot(train.labels, classes).float(), 0.3)
     factor = min(torch.logspace(-3, 0, 10), key=lambda factor: F.cross_entropy(start(held) * factor, val.labels).item())
     head = best = start.scaled(float(factor))
@@ -46,7 +46,7 @@ def linear_probe(train: Examples, val: Examples, classes: int, rate: float) -> H
     head = Head(head.weight.contiguous().clone().requires_grad_(), head.bias.clone().requires_grad_())
     optimizer = torch.optim.Adam([head.weight, head.bias], rate, fused=True)
     random, stale, drops = torch.Generator().manual_seed(0), 0, 0
-    for _ in range(_MOST_LOOKS):
+    for _ in range(_MOST_VALIDATIONS):
         passes = -(-_LEAST_STEPS // -(-len(points) // _BATCH))
         for batch in (
             part for _ in range(passes) for part in torch.randperm(len(points), generator=random).split(_BATCH)
@@ -66,21 +66,21 @@ def linear_probe(train: Examples, val: Examples, classes: int, rate: float) -> H
                 optimizer.param_groups[0]["lr"] *= _DROP
                 head.weight.copy_(best.weight)
                 head.bias.copy_(best.bias)
-    weight = best.weight / spread[:, None]
+    weight = best.weight / std[:, None]
     return Head(weight, best.bias - centre @ weight)
 
 
 def nearest_neighbours(train: Examples, features: torch.Tensor, classes: int) -> torch.Tensor:
     """The class that each image's neighbours vote for, weighted by their cosine (Wu et al. 2018)."""
-    known, guesses = F.normalize(train.features.float()), []
+    known, predicted = F.normalize(train.features.float()), []
     for part in features.split(1 + (1 << 24) // len(known)):
         near = (F.normalize(part.float()) @ known.T).topk(min(_NEIGHBOURS, len(known)))
         weights = (near.values / _NEIGHBOUR_TEMPERATURE).exp()
-        guesses.append(torch.zeros(len(part), classes).scatter_add_(1, train.labels[near.indices], weights).argmax(1))
-    return torch.cat(guesses)
+        predicted.append(torch.zeros(len(part), classes).scatter_add_(1, train.labels[near.indices], weights).argmax(1))
+    return torch.cat(predicted)
 
 
-def variety(features: torch.Tensor) -> tuple[float, float]:
+def _spread_and_rank(features: torch.Tensor) -> tuple[float, float]:
     """How far apart the images' directions are, and the effective number of dimensions that they use (RankMe)."""
     directions = F.normalize(features.float().nan_to_num(0, 0, 0))
     values = torch.linalg.svdvals(directions - directions.mean(0))
@@ -90,11 +90,11 @@ def variety(features: torch.Tensor) -> tuple[float, float]:
 
 def has_collapsed(features: torch.Tensor, before: torch.Tensor) -> bool:
     """Whether the same images' features have shrunk to nearly a point, or to a few of their dimensions."""
-    (spread, rank), (old_spread, old_rank) = variety(features), variety(before)
+    (spread, rank), (old_spread, old_rank) = _spread_and_rank(features), _spread_and_rank(before)
     return spread < 0.05 * old_spread or rank - 1 < 0.1 * (old_rank - 1)
 
 
 def forgetting(matrix: list[list[float]]) -> float | None:
-    """`matrix[k][j]` is the accuracy on task j after task k."""
+    """The mean drop from each earlier task's best accuracy. `matrix[k][j]` is that on task j after task k."""
     drops = [max(row[task] for row in matrix[:-1]) - matrix[-1][task] for task in range(len(matrix) - 1)]
     return sum(drops) / len(drops) if drops else None

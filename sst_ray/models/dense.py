@@ -16,6 +16,8 @@ _FC6_MARGIN = 3  # of its 7 by 7 filter, so that its map covers the image
 
 
 class Dense(Network):
+    """A network with outputs for every point of an image."""
+
     head: nn.Sequential
     points = 4096  # that a training step samples from each image
 
@@ -46,7 +48,7 @@ class Dense(Network):
 
 
 class Pyramid(Dense):
-    """Each level is brought to one width, and added to the next finer (Lin et al. 2017)."""
+    """A feature pyramid network (Lin et al. 2017): each level is brought to one width, and added to the next finer."""
 
     def __init__(self, description: Description, backbone: nn.Module) -> None:
         super().__init__(description, backbone)
@@ -82,8 +84,8 @@ class Pyramid(Dense):
         inputs, backbone = self._input(images, self.multiple), self.backbone
         if isinstance(backbone, VisionTransformer):
             depth = len(backbone.blocks)
-            taps = sorted({(depth * quarter - 1) // 4 for quarter in (2, 3, 4)})
-            return [torch.cat(backbone.forward_intermediates(inputs, taps, norm=True, intermediates_only=True), 1)]  # type: ignore[arg-type]
+            blocks = sorted({(depth * quarter - 1) // 4 for quarter in (2, 3, 4)})
+            return [torch.cat(backbone.forward_intermediates(inputs, blocks, norm=True, intermediates_only=True), 1)]  # type: ignore[arg-type]
         return list(backbone.forward_intermediates(inputs, intermediates_only=True))[-4:]  # type: ignore[operator]
 
     def maps(self, images: torch.Tensor) -> list[torch.Tensor]:

@@ -86,19 +86,19 @@ class Origin:
         return load_description(self.init) if from_folder else None
 
     @cached_property
-    def _outline(self) -> torch.nn.Module:
+    def _on_meta_device(self) -> torch.nn.Module:
         with torch.device("meta"):
             return timm.create_model(self.architecture)
 
     @property
     def patch(self) -> int | None:
         """The side of a patch, if this is a plain vision transformer."""
-        vit = self._outline
+        vit = self._on_meta_device
         return int(vit.patch_embed.patch_size[0]) if isinstance(vit, VisionTransformer) else None
 
     @property
     def depth(self) -> int:
-        return len(self._outline.blocks) if isinstance(self._outline, VisionTransformer) else 0
+        return len(self._on_meta_device.blocks) if isinstance(self._on_meta_device, VisionTransformer) else 0
 
     def suitable_size(self, side: int) -> int:
         """An input size for images whose side is about `side`. Pretrained filters want small images enlarged."""
@@ -107,7 +107,7 @@ class Origin:
             return config.input_size[-1]
         if self.patch:
             return self.patch * round(min(224, max(side, 8 * self.patch)) / self.patch)
-        is_resnet = isinstance(self._outline, ResNet)
+        is_resnet = isinstance(self._on_meta_device, ResNet)
         return min(224, max(side, 16 if self.init == "scratch" and is_resnet else 64))
 
     def describe(self, classes: list[str], side: int, size: int | None = None, crop: float = 1.0) -> Description:
@@ -116,7 +116,7 @@ class Origin:
             size = self.patch * max(1, round(size / self.patch))
         config = timm.get_pretrained_cfg(self.architecture)
         stem_stride = self._stored.stem_stride if self._stored else None
-        if self.init == "scratch" and isinstance(self._outline, ResNet) and size <= 64:
+        if self.init == "scratch" and isinstance(self._on_meta_device, ResNet) and size <= 64:
             stem_stride = (2 if size <= 32 else None) if self.coarse and size > 16 else 1 if size <= 32 else 2
         crop = crop if side * crop >= size else 1.0  # small images have no margin to spare
         return Description.model_validate(

@@ -8,7 +8,7 @@ _MOST_POSITIONS = 9  # of the output
 
 
 def multiply_small_maps(network: nn.Module) -> None:
-    """In place. The parameters and their names stay as they are."""
+    """Has 3x3 convolutions use a matrix product for tiny maps, in place. Parameters keep their names."""
     for part in network.modules():
         if type(part) is nn.Conv2d:
             form = part.kernel_size, part.padding, part.dilation, part.groups, part.padding_mode

@@ -37,5 +37,5 @@ class Classify(ImageTask):
 
     def metrics(self, predictions: pa.Table, rows: pa.Table) -> dict[str, Any]:
         """From the best class alone, so that memory does not grow with the classes."""
-        guesses, truth = class_numbers(predictions, self.classes), class_numbers(rows, self.classes)
-        return classification_metrics(guesses, predictions["score"].to_numpy(), truth)
+        predicted, truth = class_numbers(predictions, self.classes), class_numbers(rows, self.classes)
+        return classification_metrics(predicted, predictions["score"].to_numpy(), truth)

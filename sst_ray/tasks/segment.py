@@ -36,8 +36,8 @@ class Segment(DenseTask):
 
     def statistics(self, outputs: torch.Tensor, truth: np.ndarray) -> np.ndarray:
         """For each class, the pixels that are right, that have it, and that were given it."""
-        guesses, truth = self.labels(outputs)[truth != IGNORED], truth[truth != IGNORED]
-        counted = (truth[guesses == truth], truth, guesses)
+        predicted, truth = self.labels(outputs)[truth != IGNORED], truth[truth != IGNORED]
+        counted = (truth[predicted == truth], truth, predicted)
         return np.concatenate([np.bincount(part, minlength=len(self.classes)) for part in counted])
 
     def main_metric(self, sums: np.ndarray) -> np.ndarray:

@@ -8,7 +8,6 @@ import pytest
 import torch
 from PIL import Image, ImageDraw
 from scipy import ndimage
-from sst_ray.tasks.pixelwise import BootstrapEvaluation
 from toy_embeddings import accuracy, clusters
 from toys import class_folders, class_tars, toy_job
 
@@ -16,6 +15,7 @@ import sst_ray
 from sst_ray.cli import main
 from sst_ray.data.images.near_copies import groups_of
 from sst_ray.evaluation import metrics
+from sst_ray.evaluation.bootstrap import BootstrapEvaluation
 from sst_ray.evaluation.class_scores import ClassScores
 from sst_ray.evaluation.validation import Labels
 from sst_ray.methods.probe import fit_probes
@@ -127,12 +127,12 @@ def test_models_are_compared_with_the_classes_mixed_as_in_the_stream():
 
 
 def test_a_few_images_give_no_figure_for_a_pixel_task():
-    tallies = np.zeros((12, Normals.tally_length))
-    tallies[:, 0], tallies[:, 2] = np.arange(12) + 20, 1
-    tallied = BootstrapEvaluation(Normals([]), tallies)
-    low, high = tallied.estimate()["mean_angle_interval"]
+    statistics = np.zeros((12, Normals.statistics_length))
+    statistics[:, 0], statistics[:, 2] = np.arange(12) + 20, 1
+    evaluation = BootstrapEvaluation(Normals("normals", []), statistics)
+    low, high = evaluation.estimate()["mean_angle_interval"]
     assert (low, high) == pytest.approx((23.2, 27.8), abs=0.15)  # Student's
-    assert tallied.grouped(np.arange(12) // 2).estimate() == {"mean_angle": None, "images": 6}
+    assert evaluation.grouped(np.arange(12) // 2).estimate() == {"mean_angle": None, "images": 6}
 
 
 @pytest.mark.parametrize("copies", [1, 5])

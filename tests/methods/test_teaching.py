@@ -34,12 +34,12 @@ def test_the_stream_improves_on_the_labels_alone(labels, stream, noise):
     draw = clusters(len(labels), noise=noise)
     (points, truth), (unlabelled, _), test = draw(labels), draw(stream), draw([3000 // len(labels)] * len(labels))
     before = accuracy(fit_probes(points, Labels(truth, len(labels)), taps=0)[0].head, *test)
-    head, soft, _ = LabelPropagation(points, unlabelled).fit(F.one_hot(truth).float())
+    head, soft, _ = LabelPropagation(points, unlabelled).propagate_labels(F.one_hot(truth).float())
     assert 1 - accuracy(head, *test) < 0.8 * (1 - before)
     torch.testing.assert_close(soft.sum(1), torch.ones(len(soft)))
 
 
-@pytest.mark.parametrize("spoilt", ["fit", "refined"])
+@pytest.mark.parametrize("spoilt", ["propagate_labels", "refined"])
 def test_cross_validation_keeps_the_better_of_the_plain_and_the_refined_head(monkeypatch, spoilt):
     draw = clusters(6, noise=1.5)
     (points, truth), (unlabelled, _), test = draw([15] * 6), draw([200] * 6), draw([200] * 6)

@@ -19,20 +19,21 @@ def augment(pixels: torch.Tensor, randoms: np.ndarray, size: int, settings: Augm
     images = pixels.permute(0, 3, 1, 2).float()
     side = min(size, images.shape[-1])
     mode = "bicubic" if side <= 96 and not images.is_mps else "bilinear"  # bilinear blurs what little detail there is
-    return recolour(warp(images, warps(randoms, settings), (side, side), mode), randoms, settings)
+    return recolour(warp(images, affine_maps(randoms, settings), (side, side), mode), randoms, settings)
 
 
 def warp(
     images: torch.Tensor, maps: np.ndarray, shape: tuple[int, int], mode: str, padding: str = "reflection"
 ) -> torch.Tensor:
-    grid = F.affine_grid(beside(images, maps), [len(images), 1, *shape], align_corners=False)
+    """Resamples each image through its affine map, to this height and width."""
+    grid = F.affine_grid(tensor_like(images, maps), [len(images), 1, *shape], align_corners=False)
     return F.grid_sample(images, grid, mode, padding, align_corners=False)
 
 
 def recolour(images: torch.Tensor, randoms: np.ndarray, settings: Augment) -> torch.Tensor:
-    draws = beside(images, randoms[:, _GEOMETRIC:].T)[..., None, None, None]
+    draws = tensor_like(images, randoms[:, _GEOMETRIC:].T)[..., None, None, None]
     if settings.colour or settings.hue or settings.grey:
-        mixes, lifts = (beside(images, part) for part in _colour_maps(randoms, settings))
+        mixes, lifts = (tensor_like(images, part) for part in _colour_maps(randoms, settings))
         lift = lifts[:, None, None] * images.mean((1, 2, 3))[:, None, None]
         images = torch.baddbmm(lift, mixes, images.flatten(2)).view(images.shape).clamp_(0, 255)
     if settings.solarize:
@@ -48,7 +49,7 @@ def cutout_mask(images: torch.Tensor, across: torch.Tensor, down: torch.Tensor) 
     return ((columns - across).abs() < 0.25) & ((rows[:, None] - down).abs() < 0.25)
 
 
-def beside(images: torch.Tensor, numbers: np.ndarray) -> torch.Tensor:
+def tensor_like(images: torch.Tensor, numbers: np.ndarray) -> torch.Tensor:
     """The numbers on the images' device, in their type."""
     return devices.moved(numbers.astype(np.float32), images.device).to(images.dtype)
 
@@ -65,7 +66,7 @@ def _colour_maps(randoms: np.ndarray, settings: Augment) -> tuple[np.ndarray, np
     return mixes * (brightness * contrast)[:, None, None], brightness * (1 - contrast)
 
 
-def warps(randoms: np.ndarray, settings: Augment, proportion: float = 1) -> np.ndarray:
+def affine_maps(randoms: np.ndarray, settings: Augment, proportion: float = 1) -> np.ndarray:
     """One affine map per image, from output to input coordinates. `proportion` is the width over the height."""
     area, aspect, left, top, flip, upend, transpose, angle, shear = randoms[:, :_GEOMETRIC].T
     area = 1 - (1 - settings.least_area) * area

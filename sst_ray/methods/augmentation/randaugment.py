@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torchvision.transforms.v2 import functional as transforms
 
 from sst_ray import devices
-from sst_ray.methods.augmentation.augment import GREY, beside, cutout_mask, warp
+from sst_ray.methods.augmentation.augment import GREY, cutout_mask, tensor_like, warp
 
 _LAYERS = 2  # operations that are drawn for each image
 _CHANCE = 0.5  # that a drawn operation is applied
@@ -104,7 +104,7 @@ def _warp(images: torch.Tensor, maps: np.ndarray) -> torch.Tensor:
 
 
 def _each(images: torch.Tensor, numbers: np.ndarray) -> torch.Tensor:
-    return beside(images, numbers)[:, None, None, None]
+    return tensor_like(images, numbers)[:, None, None, None]
 
 
 OPERATIONS: dict[str, Operation] = {

@@ -13,7 +13,7 @@ from sst_ray import distributed
 from sst_ray.config.schedule import Share
 from sst_ray.data.rows import has_targets
 from sst_ray.data.streaming.batches import Batch
-from sst_ray.methods.augmentation.augment import recolour, warp, warps
+from sst_ray.methods.augmentation.augment import affine_maps, recolour, warp
 from sst_ray.methods.dense.cutmix import cutmix
 from sst_ray.methods.objective import Losses, Objective, Setup
 from sst_ray.models.dense import Dense
@@ -95,7 +95,7 @@ class DenseObjective(Objective):
         points = points.view(len(randoms), -1, 2)
         channels = self._on_device(batches[part].pixels).permute(0, 3, 1, 2).float()
         height, width = channels.shape[2:]
-        maps = warps(randoms, settings, width / height)
+        maps = affine_maps(randoms, settings, width / height)
         # A crop of the usual area keeps its own pixels, so training and prediction see things at the same scale.
         share = ((1 + settings.least_area) / 2) ** 0.5
         with torch.autocast(channels.device.type, enabled=False):
