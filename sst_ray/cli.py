@@ -47,7 +47,7 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 @contextlib.contextmanager
-def _lasting_objects() -> Iterator[None]:
+def _without_garbage_collection() -> Iterator[None]:
     """Around imports of torch, whose many objects the collector would search again and again."""
     gc.disable()
     try:
@@ -72,28 +72,25 @@ def _run(name: str, **options: Any) -> None:
 
 def _smoke(set: list[str], **options: Any) -> None:
     from sst_ray.api.smoke import describe, smoke
-    from sst_ray.config.resolve import few_settings
 
-    print(describe(smoke(**few_settings(set, "backend"), **options)))
+    print(describe(smoke(**_settings(set, "backend"), **options)))
 
 
 def _predict(set: list[str], **options: Any) -> None:
-    with _lasting_objects():
+    with _without_garbage_collection():
         from sst_ray.api.predict import predict
-        from sst_ray.config.resolve import few_settings
 
-    result = predict(**few_settings(set, "read", "backend"), **options)
+    result = predict(**_settings(set, "read", "backend"), **options)
     _list_skipped(result["skipped"])
     print(f"{result['images']:,} predictions: {result['out']}")
 
 
 def _eval(set: list[str], as_json: bool, **options: Any) -> None:
-    with _lasting_objects():
+    with _without_garbage_collection():
         from sst_ray.api.predict import evaluate
-        from sst_ray.config.resolve import few_settings
         from sst_ray.reporting.words import figure
 
-    result = evaluate(**few_settings(set, "read", "backend"), **options)
+    result = evaluate(**_settings(set, "read", "backend"), **options)
     _list_skipped(result["skipped"])
     scale = next(task.scale for task in TASKS.values() if task.scale.key in result)
     print(json.dumps(result) if as_json else f"{scale.title} {figure(result, scale)} on {result['images']:,} images")
@@ -101,18 +98,16 @@ def _eval(set: list[str], as_json: bool, **options: Any) -> None:
 
 def _check(source: str, set: list[str], as_json: bool, whole: bool) -> None:
     from sst_ray.api.check import check, describe
-    from sst_ray.config.resolve import few_settings
 
-    read = few_settings(set, "read")["read"]
+    read = _settings(set, "read")["read"]
     result = check(source, **read.model_dump(exclude_unset=True), **({"seconds": None} if whole else {}))
     print(json.dumps(result) if as_json else describe(result))
 
 
 def _pack(set: list[str], **options: Any) -> None:
     from sst_ray.api.pack import pack
-    from sst_ray.config.resolve import few_settings
 
-    result = pack(read=few_settings(set, "read", "backend")["read"], **options)  # on CPUs, any backend does the same
+    result = pack(read=_settings(set, "read", "backend")["read"], **options)  # on CPUs, any backend does the same
     _list_skipped(result["skipped"])
     print(f"{result['images']:,} images in {result['shards']:,} shards: {result['out']}")
 
@@ -127,6 +122,12 @@ def _export(**options: Any) -> None:
     from sst_ray.api.export import export
 
     print(export(**options))
+
+
+def _settings(assignments: list[str], *names: str) -> dict[str, Any]:
+    from sst_ray.config.resolve import assign, command_settings
+
+    return command_settings(assign({}, assignments), *names)
 
 
 def _list_skipped(skipped: list[dict[str, str]]) -> None:

@@ -174,7 +174,11 @@ def read_json(url: str) -> Any:
 
 
 def write_json(url: str, content: Any) -> None:
-    write_bytes(url, json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False).encode())
+    write_bytes(url, json_bytes(content))
+
+
+def json_bytes(content: Any) -> bytes:
+    return json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False).encode()
 
 
 def read_table(url: str, columns: list[str] | None = None) -> pa.Table:

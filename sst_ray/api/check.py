@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pydantic
 import xxhash
 
 from sst_ray import storage
+from sst_ray.config.resolve import command_settings
 from sst_ray.data.images.decode import measure
 from sst_ray.data.images.load import read_each
 from sst_ray.data.options import ReadOptions
@@ -20,7 +20,6 @@ from sst_ray.data.sources.lists.labels import CONFLICT
 from sst_ray.data.sources.masks.inspection import inspect
 from sst_ray.data.sources.names import some
 from sst_ray.data.sources.parts import part_of
-from sst_ray.errors import InputError
 
 _PIECE_ROWS = 128
 _SHOWN = 10
@@ -32,7 +31,7 @@ def check(source: str | os.PathLike[str], seconds: float | None = 20, **options:
     `images` counts those not found unreadable. Sizes and duplicates are of the `examined` ones.
     """
     source = storage.absolute(source)
-    inspection = inspect(source, _read_options(options), whole=seconds is None)
+    inspection = inspect(source, command_settings({"read": options}, "read")["read"], whole=seconds is None)
     listing, rows = inspection.listing, inspection.listing.rows
     sizes, copies, causes, paged = _examine(rows, seconds)
     unreadable = skipped_rows(rows, dict(sorted(causes.items())))
@@ -96,15 +95,6 @@ def describe(result: dict[str, Any]) -> str:
         if len(entries) > _SHOWN:
             lines.append(f"  and {len(entries) - _SHOWN:,} more, which --json lists")
     return "\n".join(lines + result["notes"])
-
-
-def _read_options(options: dict[str, Any]) -> ReadOptions:
-    try:
-        return ReadOptions(**options)
-    except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        name = ".".join(["read", *map(str, first["loc"][:1])])
-        raise InputError(f"{name}: {first['msg']}. The settings are {', '.join(ReadOptions.model_fields)}.") from error
 
 
 class _Findings(NamedTuple):

@@ -46,7 +46,7 @@ def pack(
             rows.filter(pc.equal(parts.part_of(rows), part)), max(16, min(_MOST_IN_A_SHARD, _SHARD_PIXELS // size**2))
         )
         shards += [Shard(f"{folder}/{shard_name(number)}", piece, size) for number, piece in enumerate(pieces)]
-    _claim(out, [fingerprint(rows), size])
+    _reserve_folder(out, [fingerprint(rows), size])
 
     missing = [shard for shard in shards if not (storage.exists(shard.url) and read_index(shard.url))]
     if len(missing) > 1 or (missing and address):
@@ -59,7 +59,7 @@ def pack(
     return {"out": out, "images": len(rows) - len(unreadable), "shards": len(shards), "skipped": skipped}
 
 
-def _claim(out: str, plan: list[Any]) -> None:
+def _reserve_folder(out: str, plan: list[Any]) -> None:
     with storage.writing(out):
         if storage.read_json(f"{out}/{_PLAN}") != plan:
             if storage.names_in(out):

@@ -1,13 +1,12 @@
 """`report`: the page and the table of one run, or of several side by side."""
 
 import os
-import tempfile
 
 from sst_ray import storage
 from sst_ray.api.own_files import check_replaceable, write_own
 from sst_ray.errors import InputError
 from sst_ray.reporting import comparison
-from sst_ray.reporting.page import PAGE, write_comparison, write_report
+from sst_ray.reporting.page import PAGE, comparison_page, write_report
 from sst_ray.reporting.stored_run import StoredRun
 from sst_ray.reporting.stream_use import unused_stream_lines
 
@@ -29,9 +28,7 @@ def report(*runs: str | os.PathLike[str], out: str | os.PathLike[str] | None = N
         for run in stored:
             write_report(run.url, _IMAGE_SECONDS)
         if out:
-            with tempfile.TemporaryDirectory() as scratch:
-                write_comparison(stored, f"{scratch}/{PAGE}")
-                write_own(pages[-1], storage.read_bytes(f"{scratch}/{PAGE}"), overwrite)
+            write_own(pages[-1], comparison_page(stored), overwrite)
     except OSError as error:
         raise InputError(f"The report cannot be made: {error}. Check the path and your access to it.") from error
     lines = _one_run(stored[0]) if len(stored) == 1 else comparison.of_runs(stored).lines()

@@ -29,7 +29,7 @@ _SHORT.maxstring, _SHORT.maxlevel = 200, 2
 
 
 def gather(flags: Mapping[str, Any], config: str | os.PathLike[str] | None, assignments: Assignments) -> dict[str, Any]:
-    """All that the user has said, not yet checked."""
+    """The settings file, the flags and --set as one tree, not yet validated."""
     given = merge(read_settings(config) if config else {}, {key: v for key, v in flags.items() if v is not None})
     return assign(given, assignments)
 
@@ -70,9 +70,8 @@ class _OfOtherCommands(Strict):
     backend: Backend = "auto"
 
 
-def few_settings(assignments: Iterable[str], *names: str) -> dict[str, Any]:
+def command_settings(given: dict[str, Any], *names: str) -> dict[str, Any]:
     """For a command that is not a run. `names` are the settings that it takes, of `read` and `backend`."""
-    given = assign({}, assignments)
     if others := [key for key in given if key not in names]:
         raise InputError(f"Unknown setting `{others[0]}`. This command's --set takes only {' and '.join(names)}.")
     settings = validated(_OfOtherCommands, given)

@@ -5,7 +5,8 @@ Slicing one is free. Arrow's own `take`, `filter` and `combine_chunks` would cop
 
 import mmap
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -42,7 +43,7 @@ def gathered(tables: Iterable[pa.Table]) -> pa.Table:
 
 
 def parts(rows: pa.Table, size: int | None = None) -> Iterator[pa.Table]:
-    """At least one."""
+    """Consecutive slices of the table. An empty table has one."""
     size = size or PART_ROWS
     for start in range(0, len(rows) or 1, size):
         yield rows.slice(start, size)
@@ -53,6 +54,11 @@ def release() -> None:
     """Lets go of the pages that have been read. The system would too, but only once memory is short."""
     for mapped in list(_maps):
         mapped.madvise(mmap.MADV_DONTNEED)
+
+
+def marks(rows: pa.Table, test: Callable[[pa.Table], Any]) -> np.ndarray:
+    """A boolean for each row, from a test that takes many rows at once."""
+    return np.concatenate([np.asarray(test(part)) for part in parts(rows)])
 
 
 def take(rows: pa.Table, numbers: np.ndarray) -> pa.Table:
@@ -66,6 +72,11 @@ def take(rows: pa.Table, numbers: np.ndarray) -> pa.Table:
         return compact(pa.concat_tables(found)).take(np.argsort(order))
 
     return gathered(map(some, np.array_split(numbers, 1 + len(numbers) // (2 * PART_ROWS))))
+
+
+def spaced(rows: pa.Table, count: int) -> pa.Table:
+    """At most `count` rows, evenly spaced from the first to the last."""
+    return take(rows, np.unique(np.linspace(0, len(rows) - 1, count if len(rows) else 0).astype(int)))
 
 
 def keep(rows: pa.Table, wanted: np.ndarray) -> pa.Table:

@@ -1,4 +1,4 @@
-"""Where values lie on a chart."""
+"""A chart's axis: its tick marks, and the position of each value."""
 
 import math
 from collections.abc import Iterable

@@ -70,13 +70,13 @@ def _models(summary: dict[str, Any]) -> list[Point]:
 
 def _against_cost(lines: dict[str, list[Point]], metric: str) -> dict[str, Any] | None:
     """In dollars if all have a price, or else in time."""
-    everyone = [point for points in lines.values() for point in points]
-    if not everyone:
+    all_points = [point for points in lines.values() for point in points]
+    if not all_points:
         return None
-    priced = all(point["cost_usd"] is not None for point in everyone)
-    longest = max(point["seconds"] for point in everyone)
+    priced = all(point["cost_usd"] is not None for point in all_points)
+    longest = max(point["seconds"] for point in all_points)
     unit, seconds = ("Hours", 3600) if longest > 7200 else ("Minutes", 60) if longest > 180 else ("Seconds", 1)
-    for point in everyone:
+    for point in all_points:
         point["spent"] = point["cost_usd"] if priced else point["seconds"] / seconds
     title = "Dollars" if priced else f"{unit} of work"
     return {"priced": priced, "unit": title, "scale": scale_of(metric), "lines": lines, "others": []}

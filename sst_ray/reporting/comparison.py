@@ -1,4 +1,4 @@
-"""Models, runs, trials and estimates side by side, for the page and the terminal alike."""
+"""Tables that compare models, runs, trials or estimated stages, for the page and the terminal."""
 
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,4 +1,4 @@
-"""Time into device hours and dollars. No price is invented: without one, a cost is None."""
+"""Turns elapsed time into device hours and dollars. Without a price, a cost is None."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +13,7 @@ class CostTracker:
         self.price, self._node_prices = price, {} if price else node_prices
         self.devices = 0
         self._nodes: Nodes | None = None
-        self._metered = self._dollars = 0.0
+        self._priced_seconds = self._dollars = 0.0
 
     def attach(self, devices: int, nodes: Nodes) -> None:
         """From here on, prices by node follow the cluster as it grows and shrinks."""
@@ -30,8 +30,8 @@ class CostTracker:
         """The totals of this command, which has run for `seconds`, and of those before it."""
         seconds = round(seconds, 2)
         if self.price is not None:
-            self._dollars += (seconds - self._metered) * self.price / 3600
-            self._metered = seconds
+            self._dollars += (seconds - self._priced_seconds) * self.price / 3600
+            self._priced_seconds = seconds
             self._reprice()
         before = earlier.get("cost_usd") or self.cost(earlier.get("seconds", 0))
         return {

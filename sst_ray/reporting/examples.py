@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
+from sst_ray.data import large
 from sst_ray.data.images.encoding import IGNORED, Encoding, normals_as_bytes
 from sst_ray.data.images.load import read_each
 from sst_ray.data.rows import targets_of
@@ -17,7 +18,7 @@ _LONG_SIDE = 256
 
 def side_by_side(rows: pa.Table, models: dict[str, str]) -> list[dict[str, str]]:
     """Evenly spaced rows, so that they are not chosen for looking good. `models` are folders, by role."""
-    rows = rows.take(np.unique(np.linspace(0, len(rows) - 1, _COUNT).astype(int)))
+    rows = large.spaced(rows, _COUNT)
     examples: dict[int, dict[str, str]] = {}
     for role, folder in models.items():
         predictor = DensePredictor(load_network(folder))

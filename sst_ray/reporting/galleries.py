@@ -40,11 +40,11 @@ def label_next(run: StoredRun, thumbnails: Thumbnails) -> dict[str, Any] | None:
 
 
 def doubtful_labels(run: StoredRun, thumbnails: Thumbnails) -> dict[str, Any] | None:
-    if not (doubts := run.csv_rows("doubtful_labels.csv")):
+    if not (entries := run.csv_rows("doubtful_labels.csv")):
         return None
-    shown, tiles = doubts[:_MOST_LISTED], {}
+    shown, tiles = entries[:_MOST_LISTED], {}
     if rows := run.checked_rows():
-        wanted = pc.is_in(rows["key"], pa.array([doubt["key"] for doubt in shown]))
+        wanted = pc.is_in(rows["key"], pa.array([entry["key"] for entry in shown]))
         wanted = pc.and_(wanted, pc.equal(rows["source"], shown[0]["source"]))
         tiles = {tile.key: tile for tile in thumbnails.tiles(rows.filter(wanted))}
-    return {"total": len(doubts), "entries": [{**doubt, "tile": tiles.get(doubt["key"])} for doubt in shown]}
+    return {"total": len(entries), "entries": [{**entry, "tile": tiles.get(entry["key"])} for entry in shown]}

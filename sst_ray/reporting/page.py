@@ -44,16 +44,15 @@ def write_report(run_url: str, image_seconds: float = 0.7) -> None:
     storage.write_bytes(f"{run_url}/{PAGE}", page)
 
 
-def write_comparison(runs: list[StoredRun], url: str) -> None:
+def comparison_page(runs: list[StoredRun]) -> bytes:
     named = zip(comparison.names_of(runs), (run.summary["final"] for run in runs), strict=True)
-    page = _render(
+    return _render(
         "runs.html",
         title=f"{len(runs)} runs compared",
         runs=comparison.of_runs(runs),
         frontier=charts.frontier(runs),
         trade_off=charts.trade_off([(name, final["metrics"]) for name, final in named if final]),
     )
-    storage.write_bytes(url, page)
 
 
 def _of_run(run: StoredRun, image_seconds: float) -> dict[str, Any]:

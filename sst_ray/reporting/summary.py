@@ -3,7 +3,6 @@
 The summary on disk always describes the model in `model/`, so it is the summary that delivers one.
 """
 
-import json
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -81,7 +80,7 @@ class Summary:
 
     def attach(self, name: str, content: Any) -> None:
         """A file about the offered model, which is written when that is delivered. All but bytes are saved as JSON."""
-        self._attached[name] = content if isinstance(content, bytes) else _json_bytes(content)
+        self._attached[name] = content if isinstance(content, bytes) else storage.json_bytes(content)
 
     def write(self, **changes: Any) -> dict[str, Any]:
         """`seconds` counts every command that has worked on this run, with the time between stages."""
@@ -119,16 +118,14 @@ class Summary:
         return bool(scale_of(self.content["metric"]).sign * (final["check"] - delivered["check"]) > 0)
 
     def _deliver(self, folder: str, changes: dict[str, Any]) -> None:
-        files = {**self._attached, SUMMARY: _json_bytes(self.content)}
+        files = {**self._attached, SUMMARY: storage.json_bytes(self.content)}
         if self._delivered == self._offered:
             for name, content in files.items():
                 storage.write_bytes(f"{self.run}/{name}", content)
         else:
             self._delivered = None  # if this fails, only the folder can tell which model it holds
             description = storage.read_json(model_file(folder, DESCRIPTION)) | changes
-            replace_model(self.run, storage.read_bytes(model_file(folder, WEIGHTS)), _json_bytes(description), files)
+            replace_model(
+                self.run, storage.read_bytes(model_file(folder, WEIGHTS)), storage.json_bytes(description), files
+            )
         self._delivered, self._describes_another, self._attached = self._offered, False, {}
-
-
-def _json_bytes(content: Any) -> bytes:
-    return json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False).encode()

@@ -1,4 +1,4 @@
-"""Figures as sentences."""
+"""Formats durations, costs and metrics, and writes a run's closing lines."""
 
 import json
 from typing import Any

@@ -21,7 +21,7 @@ _AT_ONCE = 1024
 
 # What tells a copy from another image that is as near.
 _LEAST_IN_GRAIN, _LEAST_IF_SMOOTH = 0.55, 0.98  # correlations: of the fine detail, or of all where JPEG drowns it
-_RIVAL = 3  # the fourth nearest, as the known images may have a few copies among themselves
+_RIVAL = 3  # a match is judged against the fourth nearest, as the known images may have a few copies among themselves
 _NEARER, _NEARER_IF_RESAVED, _FAR_NEARER, _NEARER_IF_ONE_SIZE = 0.7, 0.3, 0.12, 0.03  # shares of the rival's distance
 _CROWDED = 0.6  # with rivals this near, coarse detail cannot tell, but grain can
 _FLAT, _FLATTER, _BLANK = 0.65, 0.2, 0.99  # shares of pixels that equal their neighbour

@@ -55,9 +55,7 @@ class Alteration(IntEnum):
 
     AS_SHOWN = 0  # by the two files' sizes and JPEG qualities
     RESAVED = 1  # resized and saved as a JPEG on the way, whatever the files show
-    PIXELS_SKIPPED = (
-        2  # resized by picking pixels instead of averaging them, as decoding at a smaller scale nearly does
-    )
+    PIXELS_SKIPPED = 2  # resized without smoothing, which decoding at a smaller scale comes close to
 
 
 def explains(ours: np.ndarray, theirs: np.ndarray, alteration: Alteration) -> np.ndarray:

@@ -29,7 +29,6 @@ Picture = Image.Image | np.ndarray  # 8-bit RGB
 
 # Pillow opens others too, of which some start another program (EPS) and most are seldom exercised.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "JPEG2000", "PPM")
-_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
 def read_image(image: str | os.PathLike[str] | bytes, options: ReadOptions = DEFAULTS) -> np.ndarray:
@@ -72,7 +71,7 @@ def as_image(image: Picture) -> Image.Image:
 def measure(content: bytes, options: ReadOptions = DEFAULTS) -> tuple[int, int]:
     """The upright width and height, after the cheapest decoding that proves the file sound."""
     pixels = _small_jpeg(content, 64, options)
-    return decode_sized(content, 1, options)[1] if pixels is None else (pixels.shape[1], pixels.shape[0])
+    return decode_sized(content, 1, options)[1] if pixels is None else size_of(pixels)
 
 
 def to_rgb(image: Image.Image, options: ReadOptions = DEFAULTS) -> Image.Image:
@@ -132,7 +131,7 @@ def _small_jpeg(content: bytes, size: int, options: ReadOptions) -> np.ndarray |
 def decode_sized(content: bytes, at_least: int | None, options: ReadOptions) -> tuple[Image.Image, tuple[int, int]]:
     """The image, and its upright size at full scale."""
     with decoder_errors(options):
-        if content.startswith(_TIFF_STARTS) and (raster := tiff.read(content, options)):
+        if content.startswith(tiff.SIGNATURES) and (raster := tiff.read(content, options)):
             image = _from_raster(raster, options)
             return image, image.size
         image = open_image(content, options)

@@ -1,4 +1,4 @@
-"""Rows to a batch of pixels."""
+"""Fetches and decodes rows into one array of pixels."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -144,7 +144,7 @@ def read_each(
 
 def typical_side(rows: pa.Table, framing: Framing = "whole", sample: int = 32) -> int:
     """The median side of the square that loses no detail. Refuses a source whose sample is mostly unreadable."""
-    chosen = large.take(rows, np.unique(np.linspace(0, len(rows) - 1, sample).astype(int)))
+    chosen = large.spaced(rows, sample)
     causes: dict[int, str] = {}
     sides = [max(size) if framing == "whole" else min(size) for _, size in read_each(chosen, measure, causes)]
     refuse_mostly_unreadable(len(sides), skipped_rows(chosen, causes))

@@ -15,8 +15,8 @@ from sst_ray.data.rows import split
 
 _SIDE = 32
 _MOST_SHIFT = 5  # pixels, at that side
-_CANDIDATES, _STRANGERS = 12, 8  # each image is compared with its likeliest twins, and with random images
-_NEARER = 0.5  # a near-copy is at most this share of a stranger's distance away
+_CANDIDATES, _RANDOM_IMAGES = 12, 8  # each image is compared with its nearest neighbours, and with random images
+_NEARER = 0.5  # a near-copy is at most this share of a random image's distance away
 _LEAST_ERRORS = 9  # Fisher's z over its chance level: simple shapes, such as digits, often correlate
 _AT_ONCE = 256
 
@@ -30,19 +30,19 @@ def groups_of(pixels: np.ndarray) -> np.ndarray:
     """The same, from small squares."""
     count, detail = len(pixels), _detail(pixels)
     spectra = fft.rfft2(detail)
-    twins = np.hstack(
+    candidates = np.hstack(
         [_nearest(view, _CANDIDATES // 2) for view in (ndimage.gaussian_filter(detail, (0, 1.5, 1.5)), np.abs(spectra))]
     )
-    strangers = (
-        np.arange(count)[:, None] + np.random.default_rng(0).integers(1, max(2, count), (count, _STRANGERS))
+    random_images = (
+        np.arange(count)[:, None] + np.random.default_rng(0).integers(1, max(2, count), (count, _RANDOM_IMAGES))
     ) % count
-    far = 1 - np.quantile(_correlations(spectra, strangers)[0], 0.25, axis=1)
-    best, by_chance = _correlations(spectra, twins)
-    near = 1 - best < _NEARER * np.minimum(far[:, None], far[twins])
+    far = 1 - np.quantile(_correlations(spectra, random_images)[0], 0.25, axis=1)
+    best, by_chance = _correlations(spectra, candidates)
+    near = 1 - best < _NEARER * np.minimum(far[:, None], far[candidates])
     near &= np.arctanh(best.clip(0, 1 - 1e-6)) > _LEAST_ERRORS * by_chance
     # An image of one colour has no detail to compare.
     _, first, kind = np.unique(pixels.reshape(count, -1), axis=0, return_index=True, return_inverse=True)
-    ends = np.r_[np.nonzero(near)[0], np.arange(count)], np.r_[twins[near], first[kind]]
+    ends = np.r_[np.nonzero(near)[0], np.arange(count)], np.r_[candidates[near], first[kind]]
     _, groups = connected_components(coo_array((np.ones(len(ends[0])), ends), (count, count)), directed=False)
     return np.asarray(np.unique(groups, return_index=True)[1][groups])
 

@@ -1,7 +1,7 @@
 """A short description of a whole image that changes little when the image is resized or saved again.
 
 It holds the lowest frequencies of the image's cosine transform, in grey levels, and a few facts that say how far
-they can be trusted. `lookalikes` compares them. Finished stages store them, so the layout is a stored format.
+they can be trusted. `CopyDetector` compares them. Finished stages store them, so the layout is a stored format.
 """
 
 from functools import lru_cache

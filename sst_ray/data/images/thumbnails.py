@@ -18,7 +18,7 @@ def thumbnails(pixels: np.ndarray) -> np.ndarray:
 
 
 def are_thumbnails(marks: np.ndarray) -> bool:
-    """And not signatures."""
+    """Whether a stage stored thumbnails, as format 1 did, and not signatures."""
     return bool(marks.dtype == np.uint8)
 
 

@@ -84,7 +84,8 @@ def _bands_in_pages(file: tifffile.TiffFile, options: ReadOptions) -> tuple[Any,
 
     Where the file does not say what its pages are, `read.bands` makes them bands.
     """
-    if file.pages.first.samplesperpixel == 1 and (file.is_imagej or file.is_ome or file.is_shaped):
+    first = file.pages.first
+    if first.samplesperpixel == 1 and (file.is_imagej or file.is_ome or file.is_shaped):
         series = file.series[0]
         if "C" in series.axes:
             return series, series.axes.index("C")
@@ -93,7 +94,6 @@ def _bands_in_pages(file: tifffile.TiffFile, options: ReadOptions) -> tuple[Any,
                 return series, 2
             if series.shape[0] > 4 or options.bands:
                 return series, 0
-    first = file.pages.first
     if options.bands and first.samplesperpixel == 1:
         pages = _full_pages(file)
         if len(pages) >= _LEAST_BANDS and all((page.shape, page.dtype) == (first.shape, first.dtype) for page in pages):

@@ -31,7 +31,7 @@ WORTH_SPREADING_BYTES = 2 << 30
 _THREADS = 16
 
 Spread = Callable[[list[Callable[[], int]]], None]  # makes calls that each return a number of images
-_spread: ContextVar[Spread | None] = ContextVar("who indexes large sources", default=None)
+_spread: ContextVar[Spread | None] = ContextVar("indexer of large sources", default=None)
 
 
 @contextlib.contextmanager
@@ -45,7 +45,7 @@ def indexing_by(spread: Spread) -> Iterator[None]:
 
 
 def find_contents(source: str, files: list[File], cache: str | None, options: ReadOptions) -> Contents:
-    """Its rows are one table."""
+    """The result has all its rows in one table."""
     contents = Contents(source)
     shards, loose = [], []
     for file in files:
@@ -60,8 +60,8 @@ def find_contents(source: str, files: list[File], cache: str | None, options: Re
     threads = 1 if is_local else _THREADS
     if groups and cache and (spread := _spread.get()):
         _spread_missing(groups, cache, spread)
-        outlines = map_ahead(Group.outline, [group for group in groups if group.is_divisible], threads)
-        _spread_missing([inner for outline in outlines for inner in outline], cache, spread)
+        nested = map_ahead(Group.subgroups, [group for group in groups if group.is_divisible], threads)
+        _spread_missing([inner for own in nested for inner in own], cache, spread)
 
     def tables() -> Iterator[pa.Table]:
         for found in _contents_of(groups, threads):
@@ -144,11 +144,11 @@ class Group:
 
     def contents(self) -> tuple[Contents, list["Group"]]:
         """What it holds itself, and the groups inside it."""
-        if notes := self._notes():
+        if stored := self._metadata():
             rows = storage.read_table(f"{self.url}.parquet").cast(SCHEMA)
-            skipped, endings = [Skipped(*entry) for entry in notes["skipped"]], Counter(notes["other_endings"])
-            found = Contents(self.source, [rows], set(notes["kinds"]), skipped, notes["doubts"], endings)
-            return found, self._inner_groups(_inner_shards(notes))
+            skipped, endings = [Skipped(*entry) for entry in stored["skipped"]], Counter(stored["other_endings"])
+            found = Contents(self.source, [rows], set(stored["kinds"]), skipped, stored["doubts"], endings)
+            return found, self._inner_groups(_inner_shards(stored))
         found, inner = Contents(self.source), list[Inner]()
         for file in self.files:
             own, inner = self._index(file)
@@ -157,16 +157,16 @@ class Group:
             self.keep(found, inner)
         return found, self._inner_groups(inner)
 
-    def outline(self) -> list["Group"]:
+    def subgroups(self) -> list["Group"]:
         """The groups inside it, without reading its rows if its index is kept."""
-        return self._inner_groups(_inner_shards(notes)) if (notes := self._notes()) else self.contents()[1]
+        return self._inner_groups(_inner_shards(stored)) if (stored := self._metadata()) else self.contents()[1]
 
     def keep(self, found: Contents, inner: Sequence[Inner] = ()) -> None:
         storage.write_table(f"{self.url}.parquet", large.compact(pa.concat_tables([make_rows([]), *found.tables])))
-        notes = {"skipped": found.skipped, "doubts": found.problems, "other_endings": found.other_endings}
-        storage.write_json(f"{self.url}.json", {"kinds": sorted(found.kinds), **notes, "inner": inner})
+        stored = {"skipped": found.skipped, "doubts": found.problems, "other_endings": found.other_endings}
+        storage.write_json(f"{self.url}.json", {"kinds": sorted(found.kinds), **stored, "inner": inner})
 
-    def _notes(self) -> Any:
+    def _metadata(self) -> Any:
         return storage.read_json(f"{self.url}.json") if self.cache else None
 
     def _inner_groups(self, inner: list[Inner]) -> list["Group"]:
@@ -189,5 +189,5 @@ class Group:
             return archive.index(self.source, file.name, place, self.options, is_whole=not self.is_divisible)
 
 
-def _inner_shards(notes: dict[str, Any]) -> list[Inner]:
-    return [Inner(key, Member(*member), allowance) for key, member, allowance in notes.get("inner", ())]
+def _inner_shards(stored: dict[str, Any]) -> list[Inner]:
+    return [Inner(key, Member(*member), allowance) for key, member, allowance in stored.get("inner", ())]

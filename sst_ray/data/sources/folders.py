@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -18,14 +19,15 @@ from sst_ray.data.sources.parts import beside_part, part_named
 Path = tuple[str, ...]
 
 CLASS_FOLDERS = "class folders"
-_HOLDERS = {"images", "imgs", "img", "jpegimages", "jpg", "photos", "data"}  # names that say nothing of a class
+PIXEL_TASKS = "To train on them, add --task segment or --task normals."
+_GENERIC_NAMES = {"images", "imgs", "img", "jpegimages", "jpg", "photos", "data"}  # they name no class
 _PIXEL_TARGETS = {"masks", "normals", "labels", "annotations", "segmentationclass"}
 _NUMBERED_SHARD = re.compile(r"(?i)^\d{4,}$|[-_.]\d{3,}|^(shard|part|batch|chunk|data|images|archive)[-_ ]?\(?\d+\)?$")
 _IMG2DATASET_KEY = r"(^|/)\d{5}/\d{9,}\.\w+$"  # the name is the number of the shard and then of the image
 
 
 def annotate(listing: Listing, options: ReadOptions, find_parts: bool) -> list[str]:
-    """Fills in parts and, where the files gave none, labels. Returns its problems about those labels."""
+    """Fills in parts and, where the files gave none, labels. Returns why those labels may be wrong."""
     rows = listing.rows
     names, places = _folders(rows)
     paths = [tuple(folder.split("/")) if folder else () for folder in names]
@@ -44,7 +46,7 @@ def annotate(listing: Listing, options: ReadOptions, find_parts: bool) -> list[s
     ]
     paths = _below_common(paths)
     level = (options.class_level or 1) - 1
-    labels = _drop_holders([path[level] if len(path) > level else None for path in paths], parts, options)
+    labels = _drop_generic([path[level] if len(path) > level else None for path in paths], parts, options)
     if find_parts and not options.class_level and (unnamed := placeholders(set(filter(None, labels)))):
         labels = [None if label in unnamed else label for label in labels]
         listing.notes.append(
@@ -54,6 +56,13 @@ def annotate(listing: Listing, options: ReadOptions, find_parts: bool) -> list[s
     if any(labels):
         listing.layout = CLASS_FOLDERS
     return [] if options.class_level else _problems(rows["source"][0].as_py(), paths)
+
+
+def per_pixel_problem(source: str, folders: Iterable[str]) -> str:
+    return (
+        f"{source} has the folders {some(folders)}, which look like images and their per-pixel labels. "
+        f"{PIXEL_TASKS} If they are classes, add --set read.class_level=1."
+    )
 
 
 def _folders(rows: pa.Table) -> tuple[list[str], list[np.ndarray]]:
@@ -100,7 +109,7 @@ def _dividing_names(paths: list[Path]) -> dict[str, str]:
     if agreeing := [group for group in alike.values() if len(set(group.values())) > 1]:
         return {name: part for group in agreeing for name, part in group.items()}
     lone = {name: part for name, part in alike[()].items() if names[name].lower() != "valid"}  # beside invalid/
-    if set(lone.values()) == {"train"}:  # a vehicle, unless it alone holds classes
+    if set(lone.values()) == {"train"}:  # a class of vehicles, unless it alone has subfolders
         return lone if {path[0] for path in paths if len(path) > 1} == set(lone) else {}
     return lone
 
@@ -123,7 +132,7 @@ def _without_shards(path: Path, options: ReadOptions) -> Path:
     """An archive is a class if it has no folders of its own and is not one of a numbered series."""
     kept = []
     for depth, name in enumerate(path):
-        is_last = all(inner.lower() in _HOLDERS for inner in path[depth + 1 :])
+        is_last = all(inner.lower() in _GENERIC_NAMES for inner in path[depth + 1 :])
         is_numbered = not options.class_level and _NUMBERED_SHARD.search(_stem(name))
         if not is_shard(name) or (is_last and not is_parquet(name) and not is_numbered):
             kept.append(name)
@@ -133,13 +142,13 @@ def _without_shards(path: Path, options: ReadOptions) -> Path:
 def _below_common(paths: list[Path]) -> list[Path]:
     """Drops the leading folders that all paths share, other than those of stray images beside them."""
     while len({path[0] for path in paths if path}) == 1 and any(len(path) > 1 for path in paths):
-        if all(len(path) < 2 or path[1].lower() in _HOLDERS for path in paths) and max(map(len, paths)) == 2:
+        if all(len(path) < 2 or path[1].lower() in _GENERIC_NAMES for path in paths) and max(map(len, paths)) == 2:
             break
         paths = [path[1:] for path in paths]
     return paths
 
 
-def _drop_holders(names: list[str | None], parts: list[str | None], options: ReadOptions) -> list[str | None]:
+def _drop_generic(names: list[str | None], parts: list[str | None], options: ReadOptions) -> list[str | None]:
     """A part's only folder is no class if it is called images/ or test/, or is an archive."""
     by_part = defaultdict(set)
     for name, part in zip(names, parts, strict=True):
@@ -153,7 +162,7 @@ def _drop_holders(names: list[str | None], parts: list[str | None], options: Rea
         return _stem(name)
 
     def says_nothing(name: str) -> bool:
-        return _stem(name).lower() in _HOLDERS or (is_alone and (is_shard(name) or part_named(name) is not None))
+        return _stem(name).lower() in _GENERIC_NAMES or (is_alone and (is_shard(name) or part_named(name) is not None))
 
     return [label(name, part) for name, part in zip(names, parts, strict=True)]
 
@@ -166,13 +175,10 @@ def _problems(source: str, paths: list[Path]) -> list[str]:
     bare = [name for name in below if not without_roles(name)]  # such as img_dir, and not `tumour images`
     has_images = any(side_of(name, "segment") == side_of(name, "normals") == "image" for name in bare)
     has_masks = any(side_of(name, "segment") == "label" for name in bare)
-    if (names & _HOLDERS and names & _PIXEL_TARGETS) or (has_images and has_masks):
-        return [
-            f"{source} has the folders {some(below)}, which look like images and their per-pixel labels. "
-            "To train on them, add --task segment or --task normals. If they are classes, add --set read.class_level=1."
-        ]
+    if (names & _GENERIC_NAMES and names & _PIXEL_TARGETS) or (has_images and has_masks):
+        return [per_pixel_problem(source, below)]
     shared = [name for name, count in Counter(name for inner in below.values() for name in inner).items() if count > 1]
-    held = [name for outer, inner in below.items() if outer.lower() in _HOLDERS for name in inner]
+    held = [name for outer, inner in below.items() if outer.lower() in _GENERIC_NAMES for name in inner]
     if len(inner_names := shared if len(shared) > 1 else held) > 1:
         return [
             f"{source} has two levels of folders: {some(below)}, and below them {some(sorted(inner_names))}. "

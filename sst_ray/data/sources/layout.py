@@ -1,6 +1,5 @@
 """Recognises a source's layout, and lists all its images with their labels and parts."""
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -10,26 +9,27 @@ from sst_ray.data.rows import File, Listing, counts, refuse_mostly_unreadable, w
 from sst_ray.data.sources import folders, parts
 from sst_ray.data.sources.class_names import joined_labels, printed_list, unify_classes
 from sst_ray.data.sources.contents import file_rows, find_contents
-from sst_ray.data.sources.files import find_files, look_up
+from sst_ray.data.sources.files import find_files
+from sst_ray.data.sources.folders import PIXEL_TASKS
 from sst_ray.data.sources.lists import cub
-from sst_ray.data.sources.lists.cells import is_fraction, read_lines
-from sst_ray.data.sources.lists.labels import Lists
-from sst_ray.data.sources.lists.listed_files import linked_files
-from sst_ray.data.sources.lists.lookup import resolve
+from sst_ray.data.sources.lists.cells import is_fraction
+from sst_ray.data.sources.lists.labels import ListLabels
+from sst_ray.data.sources.lists.listed_files import stored_files, web_files
 from sst_ray.data.sources.lists.selection import REMEDIES, Document, UnusedFiles, chosen, read_documents, worth_reading
 from sst_ray.data.sources.masks import stray
-from sst_ray.data.sources.names import is_image, is_parquet, is_text_list, some
+from sst_ray.data.sources.names import is_parquet, is_picture, is_text_list, some
 from sst_ray.data.sources.readers import webdataset
 from sst_ray.data.sources.readers.member import DOCUMENT, Contents
 from sst_ray.errors import InputError
-from sst_ray.stores.addresses import is_web
 
 _COMPANIONS = {".txt", ".json", ".md", ".cls"}  # not worth counting
 _LEAST_JOINED_SHARE = 0.1
 
 
-def survey(source: str, location: str, cache: str | None, options: ReadOptions, split: str | None = None) -> Listing:
-    """The source is its `location`, and perhaps ?split=`split`. All parts are listed."""
+def list_all_parts(
+    source: str, location: str, cache: str | None, options: ReadOptions, split: str | None = None
+) -> Listing:
+    """`source` is `location`, perhaps followed by ?split=`split`."""
     find_parts = split != "none"
     files = find_files(location)
     contents = find_contents(source, files, cache, options)
@@ -38,8 +38,8 @@ def survey(source: str, location: str, cache: str | None, options: ReadOptions, 
     is_list = not len(rows) and not contents.skipped and _are_lists(location, files)
     if is_list:
         documents = read_documents(source, file_rows(source, files), options.image_folder)
-        contents = find_contents(source, _images_of(documents), cache, options)
-        if linked := linked_files(documents, _separate(contents)[0]):
+        contents = find_contents(source, stored_files(documents), cache, options)
+        if linked := web_files(documents, _separate(contents)[0]):
             contents = find_contents(source, linked, cache, options)
         rows, _ = _separate(contents)
     if not len(rows):
@@ -48,7 +48,8 @@ def survey(source: str, location: str, cache: str | None, options: ReadOptions, 
     if not is_list:
         refuse_mostly_unreadable(len(rows), contents.skipped)
         documents = _check_descriptions(listing, read_documents(source, worth_reading(others, rows, options, unused)))
-    had_masks = find_parts and not is_list and stray.leave_out(listing, options)
+    listing.rows = with_columns(rows, decoding=options.decoding())
+    had_masks = find_parts and not is_list and stray.leave_out(listing)
 
     if cub_lists := cub.find_lists(documents):
         cub.annotate(source, listing, *cub_lists)
@@ -58,7 +59,7 @@ def survey(source: str, location: str, cache: str | None, options: ReadOptions, 
         documents = []
     folder_problems = folders.annotate(listing, options, find_parts)
     documents = documents if is_list else chosen(source, documents, options, unused)
-    lists, had_parts = Lists(source, listing, options, is_list, unused), bool(counts(listing.rows["part"]))
+    lists, had_parts = ListLabels(source, listing, options, is_list, unused), bool(counts(listing.rows["part"]))
     if not lists.annotate(documents):
         listing.problems[:0] = folder_problems  # they may be why the lists make no sense
     if documents and not had_parts and parts.OTHER not in (split or ""):
@@ -66,10 +67,7 @@ def survey(source: str, location: str, cache: str | None, options: ReadOptions, 
     if not len(listing.rows):
         raise _no_images(contents, [], len(files))
     if had_masks and listing.rows["label"].null_count == len(listing.rows):
-        listing.problems.append(
-            f"{source} has no classes, but images and their per-pixel labels. "
-            "To train on them, add --task segment or --task normals."
-        )
+        listing.problems.append(f"{source} has no classes, but images and their per-pixel labels. {PIXEL_TASKS}")
     _check_classes(source, listing, options)
     for key in [key for key in lists.with_labels if listing.problems and key not in unused]:
         unused.add(key, "it is unclear what the classes are", what="The labels in ")
@@ -78,39 +76,25 @@ def survey(source: str, location: str, cache: str | None, options: ReadOptions, 
     listing.notes += [f"{source}: {note}" for note in unused.notes()]
     layout = f"{listing.layout}, split by {cub_lists[1].key}" if cub_lists else listing.layout
     listing.layout = ": ".join(filter(None, [" and ".join(sorted(contents.kinds)), layout])) or "flat folder"
-    listing.rows = with_columns(listing.rows, decoding=options.decoding())
     return listing
 
 
 def _separate(contents: Contents) -> tuple[pa.Table, pa.Table]:
     """The rows of images, and the others."""
     rows = contents.tables[0]
-    is_document = np.concatenate([_are_documents(part) for part in large.parts(rows)])
+    is_document = large.marks(rows, _are_documents)
     return large.keep(rows, ~is_document), large.keep(rows, is_document)
 
 
-def _are_documents(rows: pa.Table) -> np.ndarray:
+def _are_documents(rows: pa.Table) -> pa.ChunkedArray:
     marked = pc.fill_null(pc.equal(rows["member"].cast(pa.string()), DOCUMENT), False)
-    return np.asarray(pc.and_(marked, pc.less(rows["block"], 0)))
+    return pc.and_(marked, pc.less(rows["block"], 0))
 
 
 def _are_lists(location: str, files: list[File]) -> bool:
     """Whether SRC names lists, and not a folder that happens to hold nothing else."""
     is_named = bool(files) and not files[0].url.startswith(f"{location}/")
     return is_named and all(is_text_list(file.name) or is_parquet(file.name) for file in files)
-
-
-def _images_of(documents: list[Document]) -> list[File]:
-    """The files that lists name outright and, if that is not all of them, everything below the lists' folders."""
-    files: dict[str, File] = {}
-    for document in documents:
-        cells = (cell for line in read_lines(document.key, document.content) for cell in line.cells)
-        named = {resolve(document.folder, cell) for cell in cells if is_image(cell)}
-        found = look_up(named, document.folder)
-        if (not named or len(found) < len(named)) and not is_web(document.folder):
-            found += find_files(document.folder)
-        files |= {file.url: file for file in found}
-    return sorted(files.values())
 
 
 def _check_descriptions(listing: Listing, documents: list[Document]) -> list[Document]:
@@ -128,12 +112,16 @@ def _check_classes(source: str, listing: Listing, options: ReadOptions) -> None:
     except InputError as error:
         listing.problems.append(str(error))
     if listing.layout == folders.CLASS_FOLDERS:
+        if not (options.class_level or listing.problems) and stray.has_class_of_masks(listing.rows):
+            listing.problems.append(folders.per_pixel_problem(source, counts(listing.rows["label"])))
         return
     names = counts(listing.rows["label"])
     where = f"{source} ({listing.layout})" if listing.layout else source
     measured = [name for name, count in names.items() if count == 1 and is_fraction(name)]
     if name := printed_list(names):
         listing.problems.append(f"{where} has the label {name}, and an image has one class. Give one label a line.")
+    elif 2 * sum(map(is_picture, names)) > len(names):
+        listing.problems.append(f"{where} has files such as {min(names)} for labels. {PIXEL_TASKS}")
     elif 2 * len(measured) > len(names):
         listing.problems.append(f"{where} has measurements such as {measured[0]} for labels. Group them into classes.")
     elif joined := joined_labels(names):

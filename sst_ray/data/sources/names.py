@@ -41,6 +41,11 @@ def is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_ENDINGS)
 
 
+def is_picture(name: str) -> bool:
+    """An image, or a NumPy array, as masks and normals may be saved."""
+    return is_image(name) or name.lower().endswith(".npy")
+
+
 def is_archive(name: str) -> bool:
     return name.lower().endswith(ARCHIVE_ENDINGS)
 
@@ -62,6 +67,10 @@ def is_document(name: str) -> bool:
 def is_text_list(name: str) -> bool:
     """Whether a file is read as a list when the user names it."""
     return name.lower().endswith((*LIST_ENDINGS, *TEXT_ENDINGS, ".json"))
+
+
+def is_plain_text(name: str) -> bool:
+    return not (is_parquet(name) or name.lower().endswith((".jsonl", ".ndjson", ".json")))
 
 
 def is_json(name: str) -> bool:

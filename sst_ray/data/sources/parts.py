@@ -3,7 +3,6 @@
 import functools
 import re
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -20,7 +19,7 @@ _WORDS = {
     **dict.fromkeys(("test", "testing", "testset", "holdout"), "test"),
     **dict.fromkeys(("unlabeled", "unlabelled"), "unlabeled"),
 }
-_BY_SECRECY = (None, "unlabeled", "train", "val", "test")
+_LEAST_TO_MOST_HELD_OUT = (None, "unlabeled", "train", "val", "test")
 _CHOICES = {"labeled": ("train",), "unlabeled": ("unlabeled", "train"), "val": ("val",), "test": ("test", "val")}
 
 
@@ -30,7 +29,7 @@ def words(name: str) -> list[str]:
 
 @functools.lru_cache(1024)
 def part_named(name: str) -> str | None:
-    """The one part that a name such as `seg_train` or `test-00001-of-00004` speaks of."""
+    """The one part that a name such as `seg_train` or `test-00001-of-00004` contains."""
     found = {_WORDS[word] for word in words(name) if word in _WORDS}
     return found.pop() if len(found) == 1 else None
 
@@ -42,7 +41,7 @@ def beside_part(name: str) -> tuple[str, ...]:
 
 def most_held_out(first: str | None, second: str | None) -> str | None:
     """An image that anything calls a test image is never trained on."""
-    return max(first, second, key=_BY_SECRECY.index)
+    return max(first, second, key=_LEAST_TO_MOST_HELD_OUT.index)
 
 
 def take_split(source: str) -> tuple[str, str | None]:
@@ -97,13 +96,13 @@ def choose(source: str, listing: Listing, role: Role | None, split: str | None) 
             )
         # A folder called unlabeled/ that is mixed with others does not divide the source.
         chosen = list(sizes) if role == "unlabeled" and set(sizes) == {"unlabeled", OTHER} else choices[:1]
-    wanted = [np.asarray(pc.is_in(part_of(part), pa.array(chosen))) for part in large.parts(listing.rows)]
-    listing.rows = large.keep(listing.rows, np.concatenate(wanted))
+    is_chosen = large.marks(listing.rows, lambda rows: pc.is_in(part_of(rows), pa.array(chosen)))
+    listing.rows = large.keep(listing.rows, is_chosen)
     if len(chosen) < len(sizes):
         listing.notes.append(f"{source} has the parts {found}. Only {' and '.join(chosen)} is read here.")
 
 
 def is_scorable(rows: pa.Table, part: str) -> bool:
     """Whether a part has labels that a model could get right, unlike test/unknown/."""
-    own, taught = classes_in(rows, part), classes_in(rows, "train")
-    return bool(own & taught if taught else own)
+    own, trained = classes_in(rows, part), classes_in(rows, "train")
+    return bool(own & trained if trained else own)

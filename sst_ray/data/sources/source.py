@@ -3,7 +3,7 @@
 from sst_ray.data.options import DEFAULTS, ReadOptions, Role
 from sst_ray.data.rows import Listing, counts, with_columns
 from sst_ray.data.sources import parts, tiff_pages
-from sst_ray.data.sources.layout import survey
+from sst_ray.data.sources.layout import list_all_parts
 from sst_ray.data.sources.lists.selection import NOT_USED
 from sst_ray.data.sources.readers import vision
 from sst_ray.errors import InputError
@@ -16,17 +16,17 @@ def list_source(
 ) -> Listing:
     """The images of an absolute SRC. Shard indexes are kept in the folder `cache`, if one is given.
 
-    Of a source that is divided, a role gets its own part and None gets all. For a role that needs labels, problem about
-    them is an error; for the others it leaves the rows without labels.
+    Of a source that is divided, a role gets its own part and None gets all. Doubtful labels are an error for
+    a role that needs labels, and are dropped for the others.
     """
     if source.startswith(vision.PREFIX):
         listing = vision.index(source, role)
         listing.rows = with_columns(listing.rows, decoding=options.decoding())
     else:
         location, split = parts.take_split(source)
-        listing = survey(source, location, cache, options, split)
+        listing = list_all_parts(source, location, cache, options, split)
         parts.choose(source, listing, role, split)
-        listing.notes += tiff_pages.sampled_notes(listing.rows, options)
+        listing.notes += tiff_pages.sampled_notes(listing.rows)
     listing.redact()
     if listing.problems:
         if role in _NEED_LABELS:
@@ -45,6 +45,6 @@ def own_split(source: str, role: Role, options: ReadOptions = DEFAULTS, cache: s
     location, split = parts.take_split(source)
     if split is not None:
         return False
-    rows = survey(source, location, cache, options).rows
+    rows = list_all_parts(source, location, cache, options).rows
     held, part = counts(rows["part"]), "train" if role == "labeled" else role
     return "train" in held and part in held and (role == "unlabeled" or parts.is_scorable(rows, part))

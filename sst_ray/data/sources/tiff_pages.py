@@ -1,4 +1,4 @@
-"""Tells of TIFFs that have more pages than are read."""
+"""Notes about TIFFs that have more pages than are read."""
 
 import contextlib
 
@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sst_ray.data import large
-from sst_ray.data.fetching.fetch import fetch
 from sst_ray.data.images import tiff
 from sst_ray.data.images.decode import decoder_errors
+from sst_ray.data.images.load import read_each
 from sst_ray.data.options import ReadOptions
 from sst_ray.errors import UnreadableImage
 
@@ -18,16 +18,14 @@ _SAMPLE_FILES = 8
 _SAMPLE_BYTES = 64 << 20
 
 
-def sampled_notes(rows: pa.Table, options: ReadOptions) -> list[str]:
+def sampled_notes(rows: pa.Table) -> list[str]:
     """From a few of the TIFFs, since pages can only be counted by reading the file."""
-    marks = [np.asarray(_are_tiffs(part["key"])) for part in large.parts(rows)]
-    places = np.flatnonzero(np.concatenate(marks))
+    places = np.flatnonzero(large.marks(rows, _are_tiffs))
     if not len(places):
         return []
     sample = large.take(rows, places[:: -(-len(places) // _SAMPLE_FILES)])
     sample = sample.slice(0, max(1, int((np.cumsum(sample["size"]) <= _SAMPLE_BYTES).sum())))
-    fetched = ((at, content) for at, content in fetch(sample) if isinstance(content, bytes))
-    return notes({sample["key"][at].as_py(): count(content, options) for at, content in fetched}, len(sample))
+    return notes({sample["key"][at].as_py(): pages for at, pages in read_each(sample, count, {})}, len(sample))
 
 
 def count(content: bytes, options: ReadOptions) -> tuple[int, int]:
@@ -50,5 +48,5 @@ def notes(pages: dict[str, tuple[int, int]], examined: int) -> list[str]:
     ]
 
 
-def _are_tiffs(keys: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.or_(*(pc.ends_with(keys, ending, ignore_case=True) for ending in (".tif", ".tiff")))
+def _are_tiffs(rows: pa.Table) -> pa.ChunkedArray:
+    return pc.or_(*(pc.ends_with(rows["key"], ending, ignore_case=True) for ending in (".tif", ".tiff")))

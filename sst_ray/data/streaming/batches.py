@@ -27,11 +27,11 @@ _RUN_BYTES = 64 << 10
 
 class Batch(NamedTuple):
     pixels: np.ndarray
-    rows: np.ndarray  # each image's number in the feed's table
+    rows: np.ndarray  # each image's number in `BatchStream.rows`
     readable: np.ndarray
 
 
-class _Held(NamedTuple):
+class _Decoded(NamedTuple):
     rows: np.ndarray  # sorted
     pixels: np.ndarray
     readable: np.ndarray
@@ -73,13 +73,13 @@ class BatchStream:
     def batches(self, first_step: int, share: slice, likely_end: int = sys.maxsize) -> Generator[Batch]:
         """This worker's share of each step's batch. From the step `likely_end` on, it reads only one ahead."""
         if len(self.rows) <= self.capacity:
-            held = self._hold(np.arange(len(self.rows)))
-            yield from (held.batch(self.step_rows(step)[share]) for step in itertools.count(first_step))
+            decoded = self._read(np.arange(len(self.rows)))
+            yield from (decoded.batch(self.step_rows(step)[share]) for step in itertools.count(first_step))
             return
 
-        def window(first: int, steps: int) -> tuple[list[np.ndarray], _Held]:
+        def window(first: int, steps: int) -> tuple[list[np.ndarray], _Decoded]:
             wanted = [self.step_rows(step)[share] for step in range(first, first + steps)]
-            return wanted, self._hold(np.unique(np.concatenate(wanted)))
+            return wanted, self._read(np.unique(np.concatenate(wanted)))
 
         if self._reused:
             name = ["decoded", fingerprint(self.rows), self.rows["source"][0].as_py(), repr(self.frame)]
@@ -90,11 +90,11 @@ class BatchStream:
             steps = min(8, self._steps_left_in_window(step))  # few at first, so that training need not wait
             coming = loader.submit(window, step, steps)
             while True:
-                wanted, held = coming.result()
+                wanted, decoded = coming.result()
                 step += steps
                 steps = min(8 + step - first_step, self._steps_left_in_window(step), max(1, likely_end - step))
                 coming = loader.submit(window, step, steps)
-                yield from map(held.batch, wanted)
+                yield from map(decoded.batch, wanted)
         finally:
             loader.shutdown(wait=False, cancel_futures=True)
             if self._copy:
@@ -138,24 +138,24 @@ class BatchStream:
             random.shuffle(order[start : start + self.window])
         return order
 
-    def _hold(self, numbers: np.ndarray) -> _Held:
-        held = _Held(numbers, np.empty((len(numbers), *self.shape), np.uint8), np.ones(len(numbers), bool))
-        found = self._copy.read(numbers, held.pixels) if self._copy else ~held.readable
+    def _read(self, numbers: np.ndarray) -> _Decoded:
+        decoded = _Decoded(numbers, np.empty((len(numbers), *self.shape), np.uint8), np.ones(len(numbers), bool))
+        found = self._copy.read(numbers, decoded.pixels) if self._copy else ~decoded.readable
         if not found.all():
-            self._decode(held, np.flatnonzero(~found))
-        if held.readable.mean() < 0.5:
+            self._decode(decoded, np.flatnonzero(~found))
+        if decoded.readable.mean() < 0.5:
             source, key, cause = min(self.skipped)
             raise InputError(f"Most of {source} can no longer be read, for example {key}: {cause}. Restore it.")
-        return held
+        return decoded
 
-    def _decode(self, held: _Held, spots: np.ndarray) -> None:
-        rows = large.take(self.rows, held.rows[spots])
+    def _decode(self, decoded: _Decoded, spots: np.ndarray) -> None:
+        rows = large.take(self.rows, decoded.rows[spots])
         order, length = storage_order(rows), int(np.clip(_PIECE_BYTES // math.prod(self.shape), 16, 2048))
         pieces = split(large.take(rows, order), length)
         spots_of_pieces = np.split(spots[order], range(length, len(spots), length))
         for piece, own, loaded in zip(pieces, spots_of_pieces, self.load(pieces, self.frame), strict=True):
-            held.pixels[own] = loaded.pixels
-            held.readable[own[list(loaded.causes)]] = False
+            decoded.pixels[own] = loaded.pixels
+            decoded.readable[own[list(loaded.causes)]] = False
             self.skipped.update(skipped_rows(piece, loaded.causes))
             if self._copy:
-                self._copy.write(held.rows[own[held.readable[own]]], loaded.pixels[held.readable[own]])
+                self._copy.write(decoded.rows[own[decoded.readable[own]]], loaded.pixels[decoded.readable[own]])

@@ -37,7 +37,7 @@ def test_a_check_that_runs_out_of_time_says_so(tmp_path):
 
 
 def test_an_unknown_setting_is_refused(tmp_path):
-    with pytest.raises(InputError, match=r"read\.band:.*bands"):
+    with pytest.raises(InputError, match=r"read\.band`.*bands"):
         check(tmp_path, band=1)
 
 

@@ -4,12 +4,14 @@ import io
 
 import numpy as np
 import pytest
+from made_masks import pairs, put
 from made_sources import build, encoded, labels, listed, noise
 from PIL import Image
 
 from sst_ray.api.check import check
 from sst_ray.data.images.decode import decode
 from sst_ray.data.options import ReadOptions
+from sst_ray.errors import InputError
 
 PHOTOS = {f"{name}/{name} ({at}).jpg": name for name in ("ash", "elm") for at in range(3)}
 
@@ -25,6 +27,33 @@ def test_masks_among_class_folders_are_left_out(tmp_path, name):
     assert labels(source) == PHOTOS
     assert "6 files are masks" in listed(source).notes[0]
     assert len(labels(f"{source}?split=none")) == 12
+
+
+@pytest.mark.parametrize(
+    ("image", "target"),
+    [
+        ("left/{}_left.png", "gtFine/{}_gtFine_ids.png"),
+        ("Bilder/{}.jpg", "Flächen/{}.png"),
+        ("images/{}.png", "bob/{}.png"),
+    ],
+)
+def test_a_folder_of_masks_is_not_a_class_whatever_it_is_called(tmp_path, image, target):
+    pairs(tmp_path, image, target)
+    with pytest.raises(InputError, match="--task segment"):
+        listed(tmp_path, "labeled")
+    assert len(set(labels(tmp_path, class_level=1).values())) == 2
+
+
+def test_flat_images_beside_photos_of_the_same_names_are_a_class(tmp_path):
+    pairs(tmp_path, "spotted/{}.png", "plain/{}.png")
+    assert set(labels(tmp_path).values()) == {"plain", "spotted"}
+
+
+def test_the_masks_that_a_list_names_are_not_classes(tmp_path):
+    made = pairs(tmp_path)
+    put(tmp_path / "train.txt", "".join(f"{image} {mask}\n" for image, (mask, _) in made.items()))
+    with pytest.raises(InputError, match="--task segment"):
+        listed(tmp_path, "labeled")
 
 
 def test_photos_of_people_in_masks_are_a_class(tmp_path):

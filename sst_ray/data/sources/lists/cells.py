@@ -1,5 +1,6 @@
 """The cells of a list, whether it is delimited text, JSON or Parquet."""
 
+import codecs
 import csv
 import io
 import json
@@ -11,10 +12,12 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sst_ray.data.sources.names import TEXT_ENDINGS, is_image, is_json, is_parquet
+from sst_ray.data.sources.names import TEXT_ENDINGS, is_image, is_json, is_parquet, is_picture
+from sst_ray.data.sources.parts import part_named
 from sst_ray.errors import InputError
 
 _DELIMITERS = "\t;,|"
+_UTF_16_MARKS = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
 _SAMPLE_LINES = 200
 _SPREAD_LINES = 500
 _MOST_DIGITS = 20
@@ -33,23 +36,26 @@ def read_lines(name: str, content: bytes) -> list[Line]:
     if is_parquet(name):
         lines = _from_records(list(enumerate(pq.read_table(pa.BufferReader(content)).to_pylist(), 1)))
     elif name.lower().endswith((".jsonl", ".ndjson")):
-        lines = _from_records(_json_records(name, _text(name, content)))
+        lines = _from_records(_json_records(name, decode_text(name, content)))
     elif is_json(name):
-        lines = _json_lines(name, _text(name, content))
+        lines = _json_lines(name, decode_text(name, content))
     else:
-        lines = _delimited(name, _text(name, content))
+        lines = _delimited(name, decode_text(name, content))
     tidy = (Line(number, [cell.replace("\xa0", " ").strip() for cell in cells]) for number, cells in lines)
     return [line for line in tidy if any(line.cells)]
 
 
-def is_plain_text(name: str) -> bool:
-    return not (is_parquet(name) or name.lower().endswith((".jsonl", ".ndjson", ".json")))
+def decode_text(name: str, content: bytes, errors: str = "strict") -> str:
+    """UTF-8, or UTF-16 with a byte-order mark, as PowerShell and Excel's "Unicode text" write it."""
+    try:
+        return content.decode("utf-16" if content.startswith(_UTF_16_MARKS) else "utf-8-sig", errors)
+    except UnicodeDecodeError as error:
+        raise InputError(f'{name} is not UTF-8 text (at byte {error.start}). Save it as "CSV UTF-8".') from error
 
 
-def text_lines(content: bytes) -> list[tuple[int, str]]:
-    """The numbered lines that are not empty, of a list that `read_lines` has accepted."""
-    lines = enumerate(io.StringIO(content.decode("utf-8-sig"), newline=None), 1)
-    return [(number, line.strip()) for number, line in lines if line.strip()]
+def text_lines(text: str) -> dict[int, str]:
+    """The lines that are not empty, by their numbers."""
+    return {number: line.strip() for number, line in enumerate(io.StringIO(text, newline=None), 1) if line.strip()}
 
 
 def sample_of(lines: list[Line]) -> list[Line]:
@@ -77,13 +83,6 @@ def counts_up(cells: list[str]) -> bool:
     return 2 * steps.count(1) >= len(cells) and min(steps, default=0) > 0
 
 
-def _text(name: str, content: bytes) -> str:
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f'{name} is not UTF-8 text (at byte {error.start}). Save it as "CSV UTF-8".') from error
-
-
 def _delimited(name: str, text: str) -> list[Line]:
     sample = list(islice(filter(str.strip, io.StringIO(text, newline=None)), _SAMPLE_LINES))
     reader = None
@@ -91,7 +90,7 @@ def _delimited(name: str, text: str) -> list[Line]:
         agreeing = {delimiter: _lines_of_one_width(sample, delimiter) for delimiter in _DELIMITERS}
         delimiter = max(agreeing, key=agreeing.__getitem__)
         if name.lower().endswith(TEXT_ENDINGS) and 2 * agreeing[delimiter] <= len(sample):
-            return [Line(number, _at_last_space(line)) for number, line in enumerate(text.splitlines(), 1)]
+            return [Line(number, _split_at_spaces(line)) for number, line in enumerate(text.splitlines(), 1)]
         reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=True)
         return [Line(reader.line_num, cells) for cells in reader]
     except csv.Error as error:
@@ -104,19 +103,21 @@ def _lines_of_one_width(sample: list[str], delimiter: str) -> int:
     return max((count for width, count in widths.items() if width > 1), default=0)
 
 
-def _at_last_space(line: str) -> list[str]:
-    """`some path.jpg 3`, as Caffe and its heirs write lists."""
+def _split_at_spaces(line: str) -> list[str]:
+    """`some path.jpg 3`, as in Caffe's lists, or `some path.jpg its mask.png`."""
+    cells = re.sub(r"(\.\w{3,4})\s+", lambda end: f"{end[1]}\n" if is_picture(end[1]) else end[0], line).split("\n")
+    if sum(map(is_picture, cells)) > 1:
+        return cells
     return [line] if is_image(line.strip()) else line.rsplit(None, 1)
 
 
 def _json_records(name: str, text: str) -> list[tuple[int, dict[str, Any]]]:
     records = []
-    for number, line in enumerate(io.StringIO(text, newline=None), 1):
-        if line.strip():
-            try:
-                records.append((number, dict(json.loads(line).items())))
-            except (ValueError, AttributeError, RecursionError) as error:
-                raise InputError(f"{name}, line {number} is not a JSON object. Give one object a line.") from error
+    for number, line in text_lines(text).items():
+        try:
+            records.append((number, dict(json.loads(line).items())))
+        except (ValueError, AttributeError, RecursionError) as error:
+            raise InputError(f"{name}, line {number} is not a JSON object. Give one object a line.") from error
     return records
 
 
@@ -131,6 +132,9 @@ def _json_lines(name: str, text: str) -> list[Line]:
     if isinstance(content, list) and all(isinstance(item, dict) for item in content):
         return _from_records(list(enumerate(content, 1)))
     if isinstance(content, dict):
+        arrays = {key: own for key, own in content.items() if isinstance(own, list)}
+        if 2 * sum(bool(part_named(key)) for key in arrays) > len(arrays):  # a seed and the like may stand beside them
+            content = {"split": "file"} | {key: own for key, own in arrays.items() if part_named(key)}
         rows = [[key, item] for key, own in content.items() for item in (own if isinstance(own, list) else [own])]
     else:
         rows = [item if isinstance(item, list) else [item] for item in content] if isinstance(content, list) else [[{}]]

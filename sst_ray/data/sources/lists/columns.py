@@ -33,7 +33,7 @@ _ORIGINS = {"id", "patient", "subject", "session", "batch", "camera", "source", 
 _GUESSES = {"guess", "prediction", "predictions", "predicted", "pred"}
 
 
-def plain(name: str) -> str:
+def normalized(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
@@ -50,14 +50,14 @@ def label_columns(names: Sequence[str], options: ReadOptions) -> list[str]:
 
 def image_rank(name: str) -> int | None:
     """0 for the likeliest name of a column of images, and None for one that is not usual."""
-    if plain(name) in _IMAGE_NAMES:
-        return _IMAGE_NAMES.index(plain(name))
-    return _IMAGE_NAMES.index("imageid") if speaks_of_images(name) else None
+    if normalized(name) in _IMAGE_NAMES:
+        return _IMAGE_NAMES.index(normalized(name))
+    return _IMAGE_NAMES.index("imageid") if is_image_id(name) else None
 
 
-def speaks_of_images(name: str) -> bool:
+def is_image_id(name: str) -> bool:
     """True for `img_no`, and not for a bare `id`."""
-    return _IMAGE_NUMBER.fullmatch(plain(name)) is not None
+    return _IMAGE_NUMBER.fullmatch(normalized(name)) is not None
 
 
 def is_label(name: str) -> bool:
@@ -65,7 +65,7 @@ def is_label(name: str) -> bool:
 
 
 def is_row_number(name: str) -> bool:
-    return name == "#" or _ROW_NUMBER.fullmatch(plain(name)) is not None
+    return name == "#" or _ROW_NUMBER.fullmatch(normalized(name)) is not None
 
 
 def is_measurement(name: str) -> bool:
@@ -74,7 +74,9 @@ def is_measurement(name: str) -> bool:
 
 def is_bookkeeping(name: str) -> bool:
     """Whether a column is never guessed to be the label. `annotation` may be one, unlike `annotation_id`."""
-    return (is_measurement(name) and plain(name) != "annotation") or not (_ORIGINS | _GUESSES).isdisjoint(words(name))
+    return (is_measurement(name) and normalized(name) != "annotation") or not (_ORIGINS | _GUESSES).isdisjoint(
+        words(name)
+    )
 
 
 def part_columns(names: Sequence[str]) -> list[str]:
@@ -89,5 +91,5 @@ def which_label(where: str, names: Sequence[str], options: ReadOptions) -> str:
 
 
 def _named(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
-    plains = [plain(name) for name in names]
-    return [name for usual in map(plain, wanted) for name, own in zip(names, plains, strict=True) if own == usual]
+    forms = [normalized(name) for name in names]
+    return [name for usual in map(normalized, wanted) for name, own in zip(names, forms, strict=True) if own == usual]

@@ -1,4 +1,4 @@
-"""CUB-200 and its kin: `images.txt` numbers the images, and `train_test_split.txt` marks each number 1 or 0."""
+"""The layout of CUB-200: `images.txt` numbers the images, and `train_test_split.txt` marks each number 1 or 0."""
 
 import posixpath
 
@@ -21,12 +21,13 @@ def find_lists(documents: list[Document]) -> tuple[Document, Document] | None:
 
 def annotate(source: str, listing: Listing, names: Document, split: Document) -> None:
     """Keeps the images that are listed, with their parts. Their folders give the classes."""
-    lookup, marks = ImageLookup(listing.rows), _numbered(split)
-    parts = {}
-    for number, path in _numbered(names).items():
+    paths, marks, parts = _numbered(names), _numbered(split), {}
+    lookup = ImageLookup(listing.rows).for_list(names)
+    fits = lookup.find_all([f"images/{path}" for path in paths.values()], [None] * len(paths))
+    for (number, path), found in zip(paths.items(), fits, strict=True):
         if marks.get(number) not in ("0", "1"):
             raise InputError(f"{split.key} gives image {number} neither 1 (train) nor 0 (test). Mend that line.")
-        if found := lookup.find(f"images/{path}", names.folder, posixpath.dirname(names.key), None):
+        if found:
             parts[found[0]] = "train" if marks[number] == "1" else "test"
         else:
             listing.skipped.append(Skipped(source, path, f"it is listed in {names.key}, and is not among the images"))

@@ -12,7 +12,7 @@ from sst_ray.data.sources.names import is_image, some
 
 _TITLE_LINES = 30
 _FEW_LINES = 5
-_RIVAL_SHARE = 0.8  # of the images that the best column names; ages and grades repeat, and so name fewer
+_CLOSE_SHARE = 0.8  # of the images that the best column names; ages and grades repeat, and so name fewer
 Find = Callable[[str], list[int]]
 
 
@@ -66,8 +66,8 @@ def find_image_column(name: str, lines: list[Line], find: Find, options: ReadOpt
     if chosen.isdecimal():
         return ImageColumn(header, int(chosen) - 1, body)
     width = max((len(line.cells) for line in body), default=0)
-    every = [_column(at, header, body, find if at in hits else lambda _: []) for at in range(width)]
-    likeliest = _likeliest(every)
+    table = [_column(at, header, body, find if at in hits else lambda _: []) for at in range(width)]
+    likeliest = _likeliest(table)
     if not likeliest:
         return None
     image, problem = likeliest[0], None
@@ -117,13 +117,13 @@ def _column(at: int, header: Line | None, body: list[Line], find: Find) -> _Colu
     return _Column(at, title, cells, found, hits, counts_up(whole))
 
 
-def _likeliest(every: list[_Column]) -> list[_Column]:
+def _likeliest(table: list[_Column]) -> list[_Column]:
     """The columns between which nothing decides. Any whole number may be an image's name, so names count for more."""
-    naming = [column for column in every if column.hits]
+    naming = [column for column in table if column.hits]
     most = max((column.hits for column in naming), default=0)
     texts = [c for c in naming if not c.is_numeric and (c.has_file_names or 2 * c.hits >= most)]
     if not texts:
-        return _likeliest_numbers([column for column in naming if column.is_numeric], every)
+        return _likeliest_numbers([column for column in naming if column.is_numeric], table)
     most = max(column.hits for column in texts)
     titled = [column for column in texts if 2 * column.hits >= most and columns.image_rank(column.title) is not None]
     if titled:
@@ -132,8 +132,8 @@ def _likeliest(every: list[_Column]) -> list[_Column]:
     return _best(texts)
 
 
-def _likeliest_numbers(naming: list[_Column], every: list[_Column]) -> list[_Column]:
-    if titled := [column for column in naming if columns.speaks_of_images(column.title)]:
+def _likeliest_numbers(naming: list[_Column], table: list[_Column]) -> list[_Column]:
+    if titled := [column for column in naming if columns.is_image_id(column.title)]:
         return _best(titled)
     naming = [column for column in naming if _may_number_images(column)]
     ids = [column for column in naming if columns.image_rank(column.title) is not None]
@@ -144,8 +144,8 @@ def _likeliest_numbers(naming: list[_Column], every: list[_Column]) -> list[_Col
     best = _best(others) if others and 2 * _best(others)[0].hits >= _best(naming)[0].hits else _best(naming)
     best = [column for column in ids if column not in best] + best
     # File names that fit no image. Images from the web, though, are usually saved under their rows' numbers.
-    rest = [column for column in every if column not in best and any(column.cells) and not _is_web(column)]
-    if lost := [column for column in rest if column.has_file_names or columns.speaks_of_images(column.title)]:
+    rest = [column for column in table if column not in best and any(column.cells) and not _is_web(column)]
+    if lost := [column for column in rest if column.has_file_names or columns.is_image_id(column.title)]:
         return [*best, *lost] if any(column.is_counter for column in best) else []
     rest = [column for column in rest if column.has_ids and not columns.is_row_number(column.title)]
     if best and all(columns.is_row_number(column.title) for column in best):
@@ -177,7 +177,7 @@ def _may_number_images(column: _Column) -> bool:
 
 def _best(candidates: list[_Column]) -> list[_Column]:
     ranked = sorted(candidates, key=lambda column: -column.hits)
-    return [column for column in ranked if column.hits >= _RIVAL_SHARE * ranked[0].hits]
+    return [column for column in ranked if column.hits >= _CLOSE_SHARE * ranked[0].hits]
 
 
 def _is_web(column: _Column) -> bool:

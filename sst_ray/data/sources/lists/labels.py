@@ -1,4 +1,4 @@
-"""Labels and parts from lists of files: CSV, TSV, JSON and text, found among the images or given as SRC."""
+"""Applies the labels and parts of lists, whether those lie among the images or are the source."""
 
 import posixpath
 from collections import defaultdict
@@ -7,20 +7,11 @@ from functools import cached_property
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.rows import Listing, Skipped, refuse_mostly_unreadable, values, with_columns
 from sst_ray.data.sources.class_names import spellings
-from sst_ray.data.sources.lists import spaces, splits
-from sst_ray.data.sources.lists.cells import counts_up, is_plain_text, read_lines
-from sst_ray.data.sources.lists.lookup import ImageLookup, ListLookup
+from sst_ray.data.sources.lists import selection, splits
+from sst_ray.data.sources.lists.cells import counts_up, read_lines
+from sst_ray.data.sources.lists.lookup import ImageLookup
 from sst_ray.data.sources.lists.parsing import ParsedList, parse_list
-from sst_ray.data.sources.lists.selection import (
-    CHOOSE,
-    GUESSES,
-    Document,
-    UnusedFiles,
-    is_named,
-    is_named_exactly,
-    is_plainly_a_list,
-    own_output,
-)
+from sst_ray.data.sources.lists.selection import CHOOSE, GUESSES, Document, UnusedFiles
 from sst_ray.data.sources.names import some
 from sst_ray.data.sources.parts import most_held_out
 from sst_ray.errors import InputError
@@ -29,7 +20,7 @@ CONFLICT = "it is listed with conflicting labels"
 _Given = dict[int, set[str]]  # each listed row's labels
 
 
-class Lists:
+class ListLabels:
     """Applies lists to a listing. A list that is the source also decides which images belong."""
 
     def __init__(
@@ -80,22 +71,19 @@ class Lists:
 
     def _read(self, document: Document, part: str | None, is_only_source: bool) -> ParsedList | None:
         key, options = document.key, self._options
-        is_asked_for = self._is_source or is_named(key, options)
-        is_tentative = not (is_asked_for or is_plainly_a_list(key))
+        is_asked_for = self._is_source or selection.is_named(key, options)
+        is_tentative = not (is_asked_for or selection.is_plainly_a_list(key))
         try:
             lines = read_lines(key, document.content)
         except InputError as error:
             self._cannot_use(key, str(error), is_tentative)
             return None
-        reason = own_output(lines, options)
-        if reason and not (is_only_source or is_named_exactly(key, options)):
+        reason = selection.own_output(lines, options)
+        if reason and not (is_only_source or selection.is_named_exactly(key, options)):
             remedy = "If you have corrected them, add --set read.labels=NAME." if reason == GUESSES else ""
             self._unused.add(key, reason, remedy)
             return None
-        lookup = ListLookup(self._lookup, document.folder, posixpath.dirname(key))
-        if is_plain_text(key):
-            lines = spaces.best_reading(lines, document.content, lookup)
-        parsed = parse_list(key, lines, lookup, part, options)
+        parsed = parse_list(document, lines, self._lookup, part, options, with_labels=True)
         parsed.is_tentative = is_tentative
         if reason == GUESSES and parsed.has_labels:
             parsed.note = f"The labels in {key} are a model's predictions, unless you have corrected them."

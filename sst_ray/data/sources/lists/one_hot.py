@@ -1,4 +1,4 @@
-"""One-hot columns, in which each line ticks its class."""
+"""One-hot columns, with a 1, an x or a yes under each line's class."""
 
 import functools
 
@@ -27,20 +27,20 @@ def is_a_class(column: str, columns: dict[str, list[str]]) -> bool:
 
 
 def labels_of(name: str, columns: dict[str, list[str]], data: list[Line]) -> list[str | None]:
-    """The odd line with no as_boolean or several has no label."""
-    ticked: list[list[str]] = [[] for _ in data]
+    """A few lines may mark no class or several. They get no label."""
+    marked: list[list[str]] = [[] for _ in data]
     for label, cells in columns.items():
-        for line, cell, own in zip(data, cells, ticked, strict=True):
-            if (is_ticked := as_boolean(cell)) is None:
+        for line, cell, own in zip(data, cells, marked, strict=True):
+            if (is_marked := as_boolean(cell)) is None:
                 raise InputError(f"{name}, line {line.number} has {cell} in the column {label}. Make it 0 or 1.")
-            own += [label] * is_ticked
-    odd = sum(len(own) != 1 for own in ticked)
-    if odd > max(1, len(ticked) // _LINES_PER_ODD_ONE):
+            own += [label] * is_marked
+    odd = sum(len(own) != 1 for own in marked)
+    if odd > max(1, len(marked) // _LINES_PER_ODD_ONE):
         raise InputError(
-            f"In {name}, {odd} of {len(ticked)} lines mark none or several of {some(columns)}, and an image has one "
+            f"In {name}, {odd} of {len(marked)} lines mark none or several of {some(columns)}, and an image has one "
             "class. Mend them, or learn one column with --set read.label_column=NAME."
         )
-    return [own[0] if len(own) == 1 else None for own in ticked]
+    return [own[0] if len(own) == 1 else None for own in marked]
 
 
 @functools.lru_cache(1024)

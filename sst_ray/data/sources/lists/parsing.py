@@ -1,4 +1,4 @@
-"""Makes sense of one list: which image, label and part each line gives."""
+"""Parses one list: which image, label and part each line gives."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.sources.class_names import placeholders
-from sst_ray.data.sources.lists import columns, one_hot, splits
-from sst_ray.data.sources.lists.cells import Line, counts_up, is_fraction, is_number, whole_number
+from sst_ray.data.sources.lists import columns, one_hot, spaces, splits
+from sst_ray.data.sources.lists.cells import Line, counts_up, decode_text, is_fraction, is_number, whole_number
 from sst_ray.data.sources.lists.image_column import find_image_column
-from sst_ray.data.sources.lists.lookup import ListLookup
+from sst_ray.data.sources.lists.lookup import ImageLookup
+from sst_ray.data.sources.lists.selection import Document
+from sst_ray.data.sources.names import is_plain_text
 from sst_ray.errors import InputError
 
 _NO_LABEL = ("", "#N/A", "N/A", "NaN", "nan", "NULL", "null")
@@ -51,13 +53,21 @@ class ParsedList:
         self.entries = [entry._replace(**dict.fromkeys(fields)) for entry in self.entries]  # type: ignore[arg-type]
 
 
-def parse_list(name: str, lines: list[Line], lookup: ListLookup, part: str | None, options: ReadOptions) -> ParsedList:
+def parse_list(
+    document: Document,
+    lines: list[Line],
+    lookup: ImageLookup,
+    part: str | None,
+    options: ReadOptions,
+    with_labels: bool,
+) -> ParsedList:
     """A list has no entries if it names none of the images, or if it is unclear which column does."""
-    parsed = ParsedList(name)
-    outline = find_image_column(name, lines, lambda cell: lookup.any_fit(cell, part), options)
-    if outline is None:
+    name, lookup, parsed = document.key, lookup.for_list(document), ParsedList(document.key)
+    if is_plain_text(name):
+        lines = spaces.best_reading(lines, decode_text(name, document.content), lookup)
+    if not (image_column := find_image_column(name, lines, lambda cell: lookup.find(cell, part), options)):
         return parsed
-    header, image, body, problem = outline
+    header, image, body, problem = image_column
     numbers = [str(column + 1) for column in range(max(len(line.cells) for line in lines))]
     names = dict(enumerate(header.cells if header else numbers))
     parts = [part] * len(body)
@@ -73,19 +83,12 @@ def parse_list(name: str, lines: list[Line], lookup: ListLookup, part: str | Non
     found = lookup.find_all([line.cell(image) for line in body], parts)
     if not any(found):
         return parsed
-    data = [line for line, rows in zip(body, found, strict=True) if rows]  # not totals, units or notes
     labels = {}
-    try:
-        if header:
-            _refuse_overflow(name, header, data)
-        elif image and not options.label_column and counts_up([line.cell(0) for line in body]):
-            del names[0]  # row numbers
-        if cells := _labels(parsed, names, data, header is not None, options):
-            labels = dict(zip((line.number for line in data), _tidy(cells, options), strict=True))
-        elif titles := [title for at, title in names.items() if title and any(line.cell(at) for line in data)]:
-            parsed.hint = columns.which_label(name, titles, options)
-    except InputError as error:
-        parsed.problem = str(error)
+    if not header and image and not options.label_column and counts_up([line.cell(0) for line in body]):
+        names.pop(0, None)  # row numbers
+    if with_labels:
+        data = [line for line, rows in zip(body, found, strict=True) if rows]  # not totals, units or notes
+        labels = _labels_by_line(parsed, names, header, data, options)
     if problem and (labels or any(parts)):
         return ParsedList(name, problem=problem)
     parsed.entries = [
@@ -93,6 +96,22 @@ def parse_list(name: str, lines: list[Line], lookup: ListLookup, part: str | Non
         for line, rows, own in zip(body, found, parts, strict=True)
     ]
     return parsed
+
+
+def _labels_by_line(
+    parsed: ParsedList, names: dict[int, str], header: Line | None, data: list[Line], options: ReadOptions
+) -> dict[int, str | None]:
+    """If there are none, `parsed` gets the reason."""
+    try:
+        if header:
+            _refuse_overflow(parsed.name, header, data)
+        if cells := _labels(parsed, names, data, header is not None, options):
+            return dict(zip((line.number for line in data), _tidy(cells, options), strict=True))
+        if titles := [title for at, title in names.items() if title and any(line.cell(at) for line in data)]:
+            parsed.hint = columns.which_label(parsed.name, titles, options)
+    except InputError as error:
+        parsed.problem = str(error)
+    return {}
 
 
 def _refuse_overflow(name: str, header: Line, body: list[Line]) -> None:
@@ -122,9 +141,9 @@ def _labels(
     if not chosen:
         return None if options.label_column else _guess(parsed, table, has_header)
     labels = chosen.pop()
-    rivals = [name for name, cells in table if columns.is_label(name) and not _same_classes(cells, labels)]
-    if rivals and not options.label_column:
-        parsed.note = _taken_from(parsed.name, f"{usual[0]}, and not {' or '.join(rivals)}")
+    others = [name for name, cells in table if columns.is_label(name) and not _same_classes(cells, labels)]
+    if others and not options.label_column:
+        parsed.note = _taken_from(parsed.name, f"{usual[0]}, and not {' or '.join(others)}")
     return labels
 
 

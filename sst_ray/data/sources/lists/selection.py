@@ -14,7 +14,7 @@ from sst_ray.data.fetching.fetch import fetch
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.rows import counts, values
 from sst_ray.data.sources.lists.cells import Line
-from sst_ray.data.sources.lists.columns import plain
+from sst_ray.data.sources.lists.columns import normalized
 from sst_ray.data.sources.names import (
     is_document,
     is_json,
@@ -40,7 +40,7 @@ _MOST_NAMED, _EXAMPLES = 20, 3
 _MOST_IMAGES_TO_TRY, _MOST_JSON_BYTES_TO_TRY = 500_000, 32 << 20
 STEM = r"^.*/|\.[^./]*$"  # what to take from a key to leave its stem
 _HEADER_LINES = 5
-# The columns of the tables that sst-ray writes, as `plain` gives them.
+# The columns of the tables that sst-ray writes, as `normalized` gives them.
 _PREDICTIONS = {"key", "label", "score"}
 _RECORDS = ({"key", "guess", "labelscore"}, {"source", "key", "cause"}, {"key", "container", "stamp"})
 _SUGGESTIONS = {"key", "guess"}
@@ -96,7 +96,7 @@ def worth_reading(rows: pa.Table, images: pa.Table, options: ReadOptions, unused
     keys = values(rows["key"])
     has_tables = any(map(is_parquet, counts(rows["file"])))
     tars = {without_ending(url) for url in counts(images["file"]) if url.endswith(".tar")} if has_tables else set()
-    sidecars = _named_like_images([key for key in keys if not is_plainly_a_list(key)], images)
+    sidecars = named_like_images([key for key in keys if not is_plainly_a_list(key)], images)
     runs = _run_folders(keys)
     for run in runs:
         unused.add(run, "it is a run folder")
@@ -161,7 +161,8 @@ def _run_folders(keys: list[str]) -> tuple[str, ...]:
     return tuple(folder for folder in folders if {f"{folder}config.yaml", f"{folder}skipped.csv"} <= known)
 
 
-def _named_like_images(keys: list[str], images: pa.Table) -> set[str]:
+def named_like_images(keys: list[str], images: pa.Table) -> set[str]:
+    """Those keys that have the stem of an image, as a caption or a file of boxes does."""
     if not keys:
         return set()
     stems, found = pc.replace_substring_regex(pa.array(keys), STEM, ""), set()
@@ -174,8 +175,8 @@ def _named_like_images(keys: list[str], images: pa.Table) -> set[str]:
 def own_output(lines: list[Line], options: ReadOptions) -> str | None:
     """Why a table that sst-ray wrote gives no labels. Columns tell, since `predict` writes under any name."""
     for at, header in enumerate(lines[:_HEADER_LINES]):
-        titles = [plain(cell) for cell in header.cells]
-        if options.label_column and plain(options.label_column) in set(titles) - _PREDICTIONS:
+        titles = [normalized(cell) for cell in header.cells]
+        if options.label_column and normalized(options.label_column) in set(titles) - _PREDICTIONS:
             return None
         if any(record <= set(titles) for record in _RECORDS):
             return "a run's own records are not labels"

@@ -26,9 +26,9 @@ def find_classes(
     ignore: Sequence[int | str] | None = None,
     given: list[str] | None = None,
     tables: Sequence[ClassTable] = (),
-    judged: Callable[[], MaskValues] = MaskValues,
+    read_eval: Callable[[], MaskValues] = MaskValues,
 ) -> MaskClasses:
-    """`ignore` and the `given` names are the user's. `judged` reads the masks that the model will be scored on."""
+    """`ignore` and the `given` names are the user's. `read_eval` reads the masks that score the model."""
     kind = masks.kind()
     files = masks.files(kind)
     encoding = Encoding(kind=kind, palette=masks.palette() if kind == "palette" else ())
@@ -57,7 +57,7 @@ def find_classes(
         names, origin = [listed[value] for value in values], table.key
     else:
         is_open = kind != "colour" and not encoding.blurred
-        values = _with_absent(found, ignored, len(given or []), masks, judged) if is_open else found
+        values = _with_absent(found, ignored, len(given or []), masks, read_eval) if is_open else found
         names, origin, table = given or list(map(encoding.name_of, values)), "`classes`" if given else "", None
 
     encoding = encoding.model_copy(update={"values": tuple(values), "ignored": tuple(sorted(ignored))})
@@ -144,7 +144,7 @@ def _agreed_names(
 
 
 def _with_absent(
-    found: list[int], ignored: set[int], count: int, masks: MaskValues, judged: Callable[[], MaskValues]
+    found: list[int], ignored: set[int], count: int, masks: MaskValues, read_eval: Callable[[], MaskValues]
 ) -> list[int]:
     """The values of the classes. Class numbers include those that no labelled mask happens to have."""
     kind = masks.kind()
@@ -160,7 +160,7 @@ def _with_absent(
     between = [value for value in range(usual[0], usual[-1] + 1) if value not in ignored]
     if are_numbers:
         return between
-    theirs = judged().files(kind).keys() & between
+    theirs = read_eval().files(kind).keys() & between
     # Masks that share no class but the background with these are saved in another way.
     return sorted({*usual, *theirs}) if theirs & set(usual[1:]) else usual
 

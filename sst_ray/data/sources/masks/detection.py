@@ -1,4 +1,4 @@
-"""Whether a source holds images with their masks or normals, where nobody has said so."""
+"""Whether a source holds images with their masks or normals, when no --task says so."""
 
 from typing import NamedTuple
 
@@ -9,9 +9,10 @@ import pyarrow.compute as pc
 from sst_ray.data.options import ReadOptions, Role
 from sst_ray.data.rows import Listing, counts, make_rows
 from sst_ray.data.sources import parts
+from sst_ray.data.sources.masks.appearance import look_like_masks, look_like_normals
 from sst_ray.data.sources.masks.matching import Pairing
 from sst_ray.data.sources.masks.paths import side_of
-from sst_ray.data.sources.masks.source_files import SourceFiles, look_like_masks, look_like_normals, read_source_files
+from sst_ray.data.sources.masks.source_files import SourceFiles, read_source_files
 from sst_ray.data.sources.names import is_archive, is_parquet, is_text_list
 from sst_ray.data.sources.readers import vision
 from sst_ray.data.sources.source import list_source
@@ -23,15 +24,15 @@ _MOST_IMAGES = 30_000  # a longer source is not listed a second time on the mere
 _MOST_ARCHIVES = 4
 
 
-class Recognised(NamedTuple):
+class PixelSource(NamedTuple):
     task: str
     files: SourceFiles
     pairing: Pairing
 
 
-def recognise(
+def detect_task(
     source: str, cache: str | None, options: ReadOptions, role: Role | None
-) -> tuple[Listing, Recognised | None]:
+) -> tuple[Listing, PixelSource | None]:
     """The source as it is listed for classification, and its pairs if it has any."""
     try:
         plain = list_source(source, cache, options, role)
@@ -42,24 +43,24 @@ def recognise(
     return plain, _pairs_in(source, cache, options) if _is_short(plain.rows) else None
 
 
-def _pairs_in(source: str, cache: str | None, options: ReadOptions) -> Recognised | None:
+def _pairs_in(source: str, cache: str | None, options: ReadOptions) -> PixelSource | None:
     """A name is not enough, as mask/ may hold photos of masks, and nor are flat areas, which drawings have."""
     location, _ = parts.take_split(source)
     if source.startswith(vision.PREFIX) or is_text_list(location) or is_parquet(location):
         return None
-    files = read_source_files(source, location, cache, options)
+    files = read_source_files(source, cache, options)
     rows, found = files.pictures, []
     for task, look_right in (("segment", look_like_masks), ("normals", look_like_normals)):
         pairing = files.pairing(task)
-        images, labels = list(pairing.labels), [rivals[0] for rivals in pairing.labels.values()]
+        images, labels = list(pairing.labels), [masks[0] for masks in pairing.labels.values()]
         if not labels or not look_right(rows, labels):
             continue
         is_named = any(side_of(folder, task) == "image" for folder in files.paths[images[0]].folders)
         if is_named or not look_right(rows, images):
-            found.append(Recognised(task, files, pairing))
+            found.append(PixelSource(task, files, pairing))
     if not found:
         return None
-    others = {label for other in found[1:] for rivals in other.pairing.labels.values() for label in rivals}
+    others = {label for other in found[1:] for masks in other.pairing.labels.values() for label in masks}
     pairing = found[0].pairing
     return found[0]._replace(pairing=pairing._replace(photos=[at for at in pairing.photos if at not in others]))
 

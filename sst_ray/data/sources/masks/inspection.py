@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field
 
-import numpy as np
 import pyarrow.compute as pc
 
+from sst_ray.data import large
 from sst_ray.data.images.encoding import Encoding
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.rows import SCHEMA, Listing, counts
 from sst_ray.data.sources.masks.classes import find_classes
-from sst_ray.data.sources.masks.detection import recognise
+from sst_ray.data.sources.masks.detection import detect_task
 from sst_ray.data.sources.masks.pairs import Pairs, join_pairs
 from sst_ray.data.sources.masks.validation import class_counts, read_mask_values, usual_shape
 from sst_ray.errors import InputError
@@ -27,7 +27,7 @@ class Inspection:
 
 def inspect(source: str, options: ReadOptions, whole: bool) -> Inspection:
     """Lists a source for the task that it suits. Unless `whole`, only a sample of many masks is read."""
-    plain, found = recognise(source, None, options, None)
+    plain, found = detect_task(source, None, options, None)
     if not found:
         return Inspection(plain)
     images = found.files.pictures.take(list(found.pairing.labels))
@@ -37,7 +37,7 @@ def inspect(source: str, options: ReadOptions, whole: bool) -> Inspection:
             plain.notes.append(f"{source} also suits --task {found.task}: {len(images):,} images have such labels.")
             return Inspection(plain)
     try:
-        pairs = join_pairs(source, found.task, found.files, found.pairing, None)
+        pairs = join_pairs(found.files, found.task, found.pairing, None)
     except InputError as error:
         return Inspection(Listing("images and labels", images, found.files.skipped, problems=[str(error)]), found.task)
     inspection = Inspection(pairs, found.task, unlabeled=pairs.unpaired)
@@ -51,7 +51,7 @@ def inspect(source: str, options: ReadOptions, whole: bool) -> Inspection:
 
 
 def _read_labels(pairs: Pairs, task: str, most: int) -> dict[str, int]:
-    rows = pairs.rows.take(np.unique(np.linspace(0, len(pairs.rows) - 1, most).astype(int)))
+    rows = large.spaced(pairs.rows, most)
     if len(rows) < len(pairs.rows):
         pairs.notes.append(f"A sample of {len(rows):,} labels was read. --all reads them all.")
     if task == "normals":

@@ -23,8 +23,8 @@ _MOST_SERIES = 64  # whose pixels are looked at
 class Pairing(NamedTuple):
     images: list[int]  # with or without a label
     photos: list[int]  # those, and other pictures that are not labels
-    labels: dict[int, list[int]]  # for an image, the files that have an equal claim to be its label
-    twins: list[tuple[int, int]]  # images that have an equal claim to one label
+    labels: dict[int, list[int]]  # for an image, the files that fit equally well as its label
+    ambiguous: list[tuple[int, int]]  # images that one label fits equally well
     is_by_pixels: bool = False
 
 
@@ -102,7 +102,7 @@ class _Matcher:
         begun = {self._paths[at].series for label, images in candidates.items() for at in (label, *images)}
         rest = ({at: p for at, p in some.items() if p.series not in begun} for some in (self._images, self._labels))
         candidates |= self._candidates(*map(without_shared_endings, rest))
-        return self._settled(candidates)
+        return self._choose_among(candidates)
 
     def _candidates(self, images: Mapping[int, Hashable], labels: Mapping[int, Hashable]) -> dict[int, list[int]]:
         by_name = defaultdict(list)
@@ -119,15 +119,15 @@ class _Matcher:
     def _place(self, at: int) -> tuple[tuple[str, ...], ...]:
         return tuple(sorted(name for name in map(without_roles, self._paths[at].folders) if name in self._shared))
 
-    def _settled(self, candidates: dict[int, list[int]]) -> Pairing:
-        paths, rivals, twins = self._paths, defaultdict(list), []
+    def _choose_among(self, candidates: dict[int, list[int]]) -> Pairing:
+        paths, by_image, ambiguous = self._paths, defaultdict(list), []
         for label, images in candidates.items():
             best = _lowest({at: (not self._is_named_image(at), self._has_own_folder(at)) for at in images})
-            rivals[best[0]].append(label)
-            twins += [(best[0], other) for other in best[1:2]]
+            by_image[best[0]].append(label)
+            ambiguous += [(best[0], other) for other in best[1:2]]
         labels = {
             image: sorted(_lowest({at: self._rank(at, image) for at in some}), key=lambda at: paths[at].is_array)
-            for image, some in sorted(rivals.items())
+            for image, some in sorted(by_image.items())
         }
         matched = {image for images in candidates.values() for image in images}
         shapes = {(self._is_named_image(at), len(paths[at].folders)) for at in labels}
@@ -137,7 +137,9 @@ class _Matcher:
             is_like_the_rest = (False, len(paths[at].folders)) in shapes
             return at not in matched and (self._is_named_image(at) or is_like_the_rest)
 
-        return Pairing([at for at in self._images if at in labels or lacks_label(at)], [*self._images], labels, twins)
+        return Pairing(
+            [at for at in self._images if at in labels or lacks_label(at)], [*self._images], labels, ambiguous
+        )
 
     def _is_named_image(self, at: int) -> bool:
         return any(side_of(folder, self._task) == "image" for folder in self._paths[at].folders)

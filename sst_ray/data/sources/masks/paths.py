@@ -13,12 +13,12 @@ from sst_ray.data.sources.parts import part_named
 Side = Literal["image", "label", "other"]
 
 _IMAGE = r"(?:jpeg)?images?|imgs?|rgb|photos?|inputs?|originals?"
-_LABEL = {
-    "segment": r"masks?|msks?|labels?|lbls?|annotations?|annots?|anns?|gts?|groundtruths?|truths?|segs?|segmaps?"
-    r"|segmentations?(?:class)?|trimaps?",
-    "normals": r"normals?",
-}
-_OTHER = {"segment": r"normals|depths?", "normals": rf"{_LABEL['segment']}|depths?"}
+MASK_WORDS = (
+    r"masks?|msks?|labels?|lbls?|annotations?|annots?|anns?|gts?|(?:ground[-_ ]?)?truths?|segs?|segmaps?"
+    r"|segmentations?(?:class)?|trimaps?"
+)
+_LABEL = {"segment": MASK_WORDS, "normals": r"normals?"}
+_OTHER = {"segment": r"normals|depths?", "normals": rf"{MASK_WORDS}|depths?"}
 _FILLER = r"ground|class|dir|maps?|png|jpe?g|tiff?|npy|zip|tar|gz|tgz"
 _ROLE = re.compile("|".join([_IMAGE, *_LABEL.values(), _FILLER]))
 _INSTANCES = re.compile(r"objects?|instances?|inst|panoptic")
@@ -41,16 +41,8 @@ class PicturePath(NamedTuple):
         return self.series[2] == ".npy"
 
 
-def is_picture(key: str) -> bool:
-    return is_image(key) or key.lower().endswith(".npy")
-
-
-def plain(name: str) -> str:
-    return unicodedata.normalize("NFC", name)
-
-
 def parse(keys: list[str]) -> list[PicturePath]:
-    steps = [plain(key).split("/") for key in keys]
+    steps = [unicodedata.normalize("NFC", key).split("/") for key in keys]
     shared = len(_shared_start([own[:-1] for own in steps]))
     stems = [without_ending(own[-1]) for own in steps]
     tails = [(key.rpartition("/")[0], "".join(_TAIL.findall(stem))) for key, stem in zip(keys, stems, strict=True)]

@@ -6,38 +6,36 @@ A name only makes a file suspect, since `mask/` may be a class. A sample's pixel
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sst_ray.data import large
-from sst_ray.data.fetching.fetch import fetch
-from sst_ray.data.images.decode import decode
-from sst_ray.data.options import ReadOptions
-from sst_ray.data.rows import Listing, values
+from sst_ray.data.rows import Listing, counts, values
 from sst_ray.data.sources.lists.selection import STEM
+from sst_ray.data.sources.masks.appearance import look_like_masks, look_like_masks_of
+from sst_ray.data.sources.masks.matching import pair
+from sst_ray.data.sources.masks.paths import MASK_WORDS, parse, side_of
 from sst_ray.data.sources.names import some, without_ending
-from sst_ray.errors import UnreadableImage
 
-_WORDS = r"(?:masks?|seg|segmentations?|segmaps?|gt|ground[-_ ]?truths?|labels?|annotations?|annot|trimaps?)"
-_ANYWHERE = rf"(?i)(?:^|[-_. /]){_WORDS}[-_. /\d]"
-_SUFFIX = re.compile(rf"(?i)[-_. ]+({_WORDS})(?:[-_ ]?\d+)?$")
-_PREFIX = re.compile(rf"(?i)^({_WORDS})[-_. ]+")
-_FOLDER = re.compile(rf"(?i)(?:^|[-_. /])({_WORDS})/")
+_ANYWHERE = rf"(?i)(?:^|[-_. /])(?:{MASK_WORDS})[-_. /\d]"
+_SUFFIX = re.compile(rf"(?i)[-_. ]+({MASK_WORDS})(?:[-_ ]?\d+)?$")
+_PREFIX = re.compile(rf"(?i)^({MASK_WORDS})[-_. ]+")
+_FOLDER = re.compile(rf"(?i)(?:^|[-_. /])({MASK_WORDS})/")
 _PHOTO_ENDINGS = (".jpg", ".jpeg")
-_SAMPLE_PAIRS = 5
-_MOST_UNEVEN = 0.5  # a mask saved as JPEG is uneven around its edges
+_FEW_CLASSES, _FIRST_IMAGES = 4, 60
 
 
-def leave_out(listing: Listing, options: ReadOptions) -> bool:
-    """Returns whether there were any."""
+def leave_out(listing: Listing) -> bool:
+    """Removes the masks from the listing, and returns whether there were any."""
     rows = listing.rows
     wanted = np.ones(len(rows), bool)
     for kind, suspects, pairs in (*_marked(rows), _of_one_stem(rows)):
         if not pairs:
             continue
-        if _are_masks(rows, pairs, options):
+        if look_like_masks_of(rows, pairs):
             wanted[suspects] = False
         elif kind == "name":
             listing.notes.append(
@@ -53,6 +51,21 @@ def leave_out(listing: Listing, options: ReadOptions) -> bool:
     )
     listing.rows = large.keep(rows, wanted)
     return True
+
+
+def has_class_of_masks(rows: pa.Table) -> bool:
+    """Whether one of a few class folders holds the masks of another, as gtFine/ does of leftImg8bit/."""
+    classes = counts(rows["label"])
+    if not 1 < len(classes) <= _FEW_CLASSES:
+        return False
+    members = (np.flatnonzero(pc.fill_null(pc.equal(rows["label"], name), False)) for name in classes)
+    first = large.take(rows, np.concatenate([places[:_FIRST_IMAGES] for places in members]))
+    paths, labels = parse(values(first["key"])), values(first["label"])
+    if len({path.series[1:] for path in paths}) == 1 and not any(side_of(name, "segment") for name in classes):
+        return False  # flat areas are not enough: plain/1.png and spotted/1.png are two classes
+    pairing = pair(paths, "segment", partial(look_like_masks, first))
+    pairs = [(masks[0], image) for image, masks in pairing.labels.items() if labels[masks[0]] != labels[image]]
+    return len({labels[image] for _, image in pairs}) == 1 and look_like_masks_of(first, pairs)
 
 
 _Group = tuple[str, list[int], list[tuple[int, int]]]  # what marks them, the suspects, and those with their images
@@ -103,24 +116,3 @@ def _keys(rows: pa.Table, overlap: int = 0) -> Iterator[tuple[int, pa.ChunkedArr
     for start in range(0, len(rows), large.PART_ROWS):
         yield start, rows["key"].slice(start, large.PART_ROWS + overlap).cast(pa.string())
         large.release()
-
-
-def _are_masks(rows: pa.Table, pairs: list[tuple[int, int]], options: ReadOptions) -> bool:
-    """Whether most of a sample are made of flat areas, and much more so than their images."""
-    sample = np.array(pairs[:: -(-len(pairs) // _SAMPLE_PAIRS)])
-    uneven = np.full(sample.size, np.nan)
-    for at, content in fetch(large.take(rows, sample.ravel())):
-        uneven[at] = _unevenness(content, options)
-    masks, images = uneven.reshape(-1, 2).T
-    return bool(2 * np.sum((masks < _MOST_UNEVEN) & (2 * masks < images)) > len(sample))
-
-
-def _unevenness(content: bytes | UnreadableImage, options: ReadOptions) -> float:
-    """The share of pixels that differ from their left neighbour."""
-    if isinstance(content, UnreadableImage):
-        return np.nan
-    try:
-        pixels = np.asarray(decode(content, options=options))
-    except UnreadableImage:
-        return np.nan
-    return float((pixels[:, 1:] != pixels[:, :-1]).any(-1).sum() / pixels[..., 0].size)

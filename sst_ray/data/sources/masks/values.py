@@ -14,6 +14,8 @@ _EXPORT_AGAIN = "If it was saved as JPEG or resized with smoothing, export it ag
 
 
 class MaskValues:
+    """The distinct values of each mask, and statistics of the areas that they fill."""
+
     def __init__(self) -> None:
         self._masks: dict[str, Mask] = {}  # each with its distinct values in place of its pixels
         self._greys, self._colours = Areas(), Areas()

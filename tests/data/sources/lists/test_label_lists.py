@@ -14,6 +14,7 @@ SAVED_AS = {
     "a line that names the delimiter": "sep=;\n" + CLEAN.replace(",", ";"),
     "tabs": CLEAN.replace(",", "\t"),
     "a byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "CR": CLEAN.replace("\n", "\r"),
     "backslashes": CLEAN.replace("/", "\\"),
     "paths from another machine": CLEAN.replace("img/", "C:\\Users\\me\\pets\\img\\"),
@@ -40,7 +41,7 @@ def test_lists_as_spreadsheets_save_them(tmp_path, form):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (CLEAN.encode("utf-16"), "CSV UTF-8"),
+        (CLEAN.replace("sea lion", "sea li\xf6n").encode("latin-1"), "CSV UTF-8"),
         (CLEAN.replace("sea lion", '"sea lion'), "quotation marks"),
         (CLEAN.replace("sea lion", "lion, sea"), "line 3 has more cells"),
         (CLEAN.replace("sea lion", "Cat"), r"Cat and cat.*read\.label_case"),

@@ -52,6 +52,11 @@ def test_one_name_with_a_space_among_many_without(tmp_path):
     assert labels(source) == {"a/q.jpg": "a", "b/r.jpg": "b"}
 
 
+def test_a_name_means_the_image_that_is_not_in_a_further_folder(tmp_path):
+    source = build(tmp_path, "a/1.jpg", "a/old/1.jpg", "b/2.jpg", files={"eval.txt": "1.jpg"})
+    assert labels(source, "val") == {"a/1.jpg": "a"}
+
+
 def test_trainval_is_for_training_unless_another_list_holds_it_out(tmp_path):
     lists = {"trainval.txt": "\n".join(keys_of("train", "val")), "test.txt": "\n".join(keys_of("test"))}
     assert list(labels(build(tmp_path, *IMAGES, files=lists))) == keys_of("train", "val")
@@ -67,7 +72,7 @@ def test_images_that_no_list_holds_out_are_for_training(tmp_path):
 
 
 def test_parts_in_json(tmp_path):
-    text = json.dumps({part: keys_of(part) for part in ("train", "val", "test")})
+    text = json.dumps({"made": {"seed": 1}} | {part: keys_of(part) for part in ("train", "val", "test")})
     assert parts_of(build(tmp_path, *IMAGES, files={"splits.json": text})) == PARTS
 
 

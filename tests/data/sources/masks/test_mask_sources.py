@@ -185,6 +185,10 @@ LISTS = {
     "CSV": {name: f"image\n{text}" for name, text in by_part("{}.csv", "{}.jpg").items()},
     "a column": in_one("metadata.csv", ",split,id\n", "{2},{1},{0}"),
     "a last word": in_one("split.txt", "", "{0} {1}"),
+    "a folder for each part": by_part("lists/{}/files.txt"),
+    "names run together": by_part("{}list01.txt"),
+    "a spreadsheet": in_one("parts.csv", "Survey 2025\nImage;Usage\n", "{0}.JPG;{1}"),
+    "JSON lines": in_one("metadata.jsonl", "", '{{"file": "{0}", "split": "{1}"}}'),
     "JSON": {"splits.json": json.dumps({part: text.splitlines() for part, text in by_part("{}").items()})},
 }
 

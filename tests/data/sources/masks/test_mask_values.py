@@ -83,7 +83,7 @@ def test_a_palette_may_be_sparse_and_a_value_between_is_a_class_if_a_test_mask_h
     pairs(tmp_path / "test", save=stored_as([0, 15, 20]))
     assert classes_of(tmp_path / "train").encoding.values == (0, 15, 38)
     assert classes_of(
-        tmp_path / "train", judged=lambda: read_mask_values(listed(tmp_path / "test").rows)
+        tmp_path / "train", read_eval=lambda: read_mask_values(listed(tmp_path / "test").rows)
     ).encoding.values == ((0, 15, 20, 38))
 
 
