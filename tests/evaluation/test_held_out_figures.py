@@ -86,7 +86,7 @@ def test_the_interval_covers_the_true_accuracy():
         for each in (3, 5, 10, 20) * 8:
             points, truth = draw([each] * classes)
             labels = Labels(truth, classes)
-            probe = fit_probes(points, labels, taps=0)[0]
+            probe = fit_probes(points, labels, blocks=0)[0]
             low, high = labels.scored(probe.held_out).estimate(1)["accuracy_interval"]
             covered.append(low <= accuracy(probe.head, *test) <= high)
     assert np.mean(covered) >= 0.93

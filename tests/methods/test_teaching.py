@@ -33,7 +33,7 @@ from sst_ray.methods.review import worth_labelling
 def test_the_stream_improves_on_the_labels_alone(labels, stream, noise):
     draw = clusters(len(labels), noise=noise)
     (points, truth), (unlabelled, _), test = draw(labels), draw(stream), draw([3000 // len(labels)] * len(labels))
-    before = accuracy(fit_probes(points, Labels(truth, len(labels)), taps=0)[0].head, *test)
+    before = accuracy(fit_probes(points, Labels(truth, len(labels)), blocks=0)[0].head, *test)
     head, soft, _ = LabelPropagation(points, unlabelled).propagate_labels(F.one_hot(truth).float())
     assert 1 - accuracy(head, *test) < 0.8 * (1 - before)
     torch.testing.assert_close(soft.sum(1), torch.ones(len(soft)))
@@ -63,7 +63,7 @@ def test_an_uneven_stream_is_recognised_and_does_no_harm(stream):
     labels = Labels(truth, classes)
     spread, _ = LabelPropagation(points, unlabelled).checked(labels)
     assert spread.mix.tolist() == pytest.approx([each / sum(stream) for each in stream], abs=0.08)
-    baseline = fit_probes(points, labels, taps=0)[0].head
+    baseline = fit_probes(points, labels, blocks=0)[0].head
     assert accuracy(spread.head, unlabelled, hidden) >= accuracy(baseline, unlabelled, hidden) - 0.01
 
 
@@ -76,7 +76,7 @@ def test_shares_that_few_labels_explain_are_taken_as_even():
 def test_a_head_is_made_unsure_of_outliers_and_keeps_its_other_answers():
     draw = clusters(4, width=200, noise=1)
     points, truth = draw([10] * 4)
-    head = fit_probes(points, Labels(truth, 4), taps=0)[0].head.scaled(2)
+    head = fit_probes(points, Labels(truth, 4), blocks=0)[0].head.scaled(2)
     seen, unseen = (2 * points[0] + 4 * torch.randn(200) + 0.2 * torch.randn(64, 200)).split(32)
     changed = unsure_of(head, seen, points)
     assert head(unseen).softmax(1).amax(1).min() > 0.95 and changed(unseen).softmax(1).amax(1).max() < 0.5
@@ -86,7 +86,7 @@ def test_a_head_is_made_unsure_of_outliers_and_keeps_its_other_answers():
 def test_one_label_a_class_gives_a_working_head():
     draw = clusters(5, noise=0.5)
     points, truth = draw([1] * 5)
-    probe = fit_probes(points, Labels(truth, 5), taps=0)[0]
+    probe = fit_probes(points, Labels(truth, 5), blocks=0)[0]
     assert accuracy(probe.head, *draw([50] * 5)) > 0.9
     assert Labels(truth, 5).scored(probe.held_out).estimate(1)["accuracy"] is None
 
