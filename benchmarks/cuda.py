@@ -30,7 +30,7 @@ from sst_ray.engine.predict import pieces_of
 from sst_ray.engine.predictor import Outputs, Predictor
 from sst_ray.models.origins import Origin
 from sst_ray.models.store import model_folder, save_model
-from sst_ray.runtime.base import Piece
+from sst_ray.runtime.base import PredictRequest
 from sst_ray.runtime.inline import Inline
 from sst_ray.tasks.targets import with_hard_targets
 
@@ -84,12 +84,12 @@ def contenders(architecture: str, scratch: Path, batch: int, training: bool) -> 
         tables, schedule = [with_hard_targets(rows, CLASSES)], Schedule(epochs=2, batch=batch)
         options = {"name": "fit", "store": store, "seed": time.time_ns(), "compiled": compiled}
         fit = Fit(model=architecture, tables=tables, schedule=schedule, **options)
-        fit.hand_over()
+        fit.store_inputs()
         Inline().train([fit])
         return steady_rate([(point[4], point[0] * batch) for point in fit.record()["curve"]])
 
     def label() -> float:
-        pieces = [Piece(0, piece, Outputs()) for piece in pieces_of(rows, SIZE)]
+        pieces = [PredictRequest(0, piece, Outputs()) for piece in pieces_of(rows, SIZE)]
         predictor = partial(Predictor, model_folder(store, architecture))
         return rate_of(len(table) for _, table in Inline().predict(predictor, SIZE, pieces))
 

@@ -70,6 +70,6 @@ def _rate(runtime: Runtime, scratch: Path, rows: pa.Table, size: int, batch: int
         seed=seed,
         memory=memory,
     )
-    fit.hand_over()
+    fit.store_inputs()
     runtime.train([fit])
     return steady_rate([(point[4], point[0] * batch) for point in fit.record()["curve"]])

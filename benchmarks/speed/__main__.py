@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.speed.workloads import ROWS, Workload
-from sst_ray.runtime.cluster import _LOCAL_ENVIRONMENT
+from sst_ray.runtime.environment import configure_ray
 
 _ROOT = Path(__file__).resolve().parents[2]
 _COMMANDS = ["8-bits", "one-image", "many-files", "fixed-cost"]
@@ -18,7 +18,8 @@ def main() -> None:
     options = _options()
     # Ray reads these when it is imported, and its workers import this package.
     os.environ.pop("RAY_ADDRESS", None)
-    os.environ.update(_LOCAL_ENVIRONMENT, CUDA_VISIBLE_DEVICES="")
+    configure_ray(None)
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_ROOT), os.environ.get("PYTHONPATH")]))
     from benchmarks.speed import contest, table
     from sst_ray import devices

@@ -33,7 +33,7 @@ from sst_ray.models.origins import Origin
 from sst_ray.models.store import load_network, model_folder, save_model
 from sst_ray.recipes.continual.tasks import objective_options
 from sst_ray.run.labelling import SOFT_TOP
-from sst_ray.runtime.base import Piece, Runtime
+from sst_ray.runtime.base import PredictRequest, Runtime
 from sst_ray.runtime.decoding import load_with_ray_data
 from sst_ray.tasks.targets import with_hard_targets
 
@@ -84,7 +84,9 @@ class Ours:
     def label(self, runtime: Runtime) -> float:
         """Soft labels and signatures, written to Parquet as in a round."""
         outputs = Outputs(top=SOFT_TOP, signature=True)
-        pieces = [Piece(0, rows, outputs, f"{self.store}/labels/{n}.parquet") for n, rows in enumerate(self.pieces)]
+        pieces = [
+            PredictRequest(0, rows, outputs, f"{self.store}/labels/{n}.parquet") for n, rows in enumerate(self.pieces)
+        ]
         job = Job.of(self.rows, runtime.workers)._replace(images=10**6)  # a steady rate is that of a long job
         results = runtime.predict(partial(Predictor, self.model, job=job), Signed(self.workload.size), pieces)
         return rate_of(len(table) for _, table in results)
@@ -111,7 +113,7 @@ class Ours:
             seed=uuid.uuid4().int >> 80,  # a new stage for each pass
             memory=memory,
         )
-        stage.hand_over()
+        stage.store_inputs()
         return stage
 
 

@@ -13,7 +13,7 @@ from sst_ray.engine.predict import pieces_of, readable
 from sst_ray.engine.predictor import Job, Outputs, Predictor
 from sst_ray.models.store import DESCRIPTION, load_description
 from sst_ray.reporting.progress import Display
-from sst_ray.runtime.base import Piece
+from sst_ray.runtime.base import PredictRequest
 from sst_ray.runtime.start import Placement, can_use_jobs_cluster, open_runtime
 
 _EXACT_UP_TO = 1000  # images; for more, half precision saves time worth having
@@ -33,7 +33,7 @@ def apply_model(
 ) -> Applied:
     """The keys and these columns in the order of the rows, with nulls for those that are unreadable."""
     description, display, shown = load_description(folder), Display(), time.time()
-    pieces = [Piece(0, piece, outputs) for piece in pieces_of(rows, description.size)]
+    pieces = [PredictRequest(0, piece, outputs) for piece in pieces_of(rows, description.size)]
     precision = precision or ("auto" if len(rows) > _EXACT_UP_TO else "fp32")
     parts, skipped, done = [], [], 0
     reads = [f"{folder}/{DESCRIPTION}", *some_files(rows)]

@@ -17,7 +17,7 @@ from sst_ray.data.streaming.packing import Shard
 from sst_ray.data.streaming.slices import shuffled
 from sst_ray.errors import InputError
 from sst_ray.reporting.progress import Display
-from sst_ray.runtime.spreading import spread
+from sst_ray.runtime.file_tasks import run_file_tasks
 
 _SHARD_PIXELS = 1 << 28  # at 256 px, about 4,000 images and 100 MB
 _MOST_IN_A_SHARD = 4096
@@ -50,7 +50,7 @@ def pack(
 
     missing = [shard for shard in shards if not (storage.exists(shard.url) and read_index(shard.url))]
     if len(missing) > 1 or (missing and address):
-        spread([shard.write for shard in missing], address, out, partial(display.show, "pack"), display.say)
+        run_file_tasks([shard.write for shard in missing], address, out, partial(display.show, "pack"), display.say)
         display.clear()
     elif missing:  # done before Ray would have started
         missing[0].write()

@@ -23,7 +23,7 @@ from sst_ray.models.origins import Origin
 from sst_ray.models.store import model_folder, save_model
 from sst_ray.reporting.progress import Display
 from sst_ray.retries import briefly
-from sst_ray.runtime.base import Piece, Runtime
+from sst_ray.runtime.base import PredictRequest, Runtime
 from sst_ray.runtime.start import Placement, open_runtime
 from sst_ray.tasks.targets import with_hard_targets
 
@@ -85,12 +85,12 @@ def _fit(store: str, rows: pa.Table, workers: int) -> Fit:
     schedule = Schedule(steps=40, batch=max(16, 2 * workers), lr=0.01)
     tables = [with_hard_targets(rows, list(_COLOURS))]
     fit = Fit(name="fit", store=store, model="start", tables=tables, schedule=schedule, seed=0)
-    fit.hand_over()
+    fit.store_inputs()
     return fit
 
 
 def _label(runtime: Runtime, model: str, rows: pa.Table) -> None:
-    pieces = [Piece(0, piece, Outputs()) for piece in split(rows, 4)] * -(-runtime.workers // 8)
+    pieces = [PredictRequest(0, piece, Outputs()) for piece in split(rows, 4)] * -(-runtime.workers // 8)
     for _, table in runtime.predict(partial(Predictor, model), _SIDE, pieces):
         if [key.partition("/")[0] for key in table["key"].to_pylist()] != table["label"].to_pylist():
             raise RunError("A network trained on this cluster cannot tell red from blue. Check the devices' drivers.")

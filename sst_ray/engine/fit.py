@@ -19,11 +19,10 @@ from sst_ray.data.images.load import shape_in
 from sst_ray.data.rows import fingerprint, places
 from sst_ray.data.streaming.batches import Batch, BatchStream, LoadPieces
 from sst_ray.devices import Precision
-from sst_ray.engine.interrupts import request_url
-from sst_ray.engine.loop import Loop
+from sst_ray.engine.interrupts import pause_request_url
+from sst_ray.engine.loop import Loop, StepLog
 from sst_ray.engine.memory import MemoryLimit
-from sst_ray.engine.pace import Pace
-from sst_ray.engine.stage import WorkerStage
+from sst_ray.engine.stage import Record, WorkerStage
 from sst_ray.errors import InputError, RunError, StorageError
 from sst_ray.keys import keyed
 from sst_ray.methods.objective import CARRIED, Setup
@@ -32,10 +31,13 @@ from sst_ray.models.store import load_network, model_folder, save_model, tensors
 from sst_ray.tasks.targets import top_arrays
 
 _CURVE_POINTS = 200
+_CALLBACK_SECONDS = 10  # between reports; Ray Train takes up one every two seconds
 
 
 @dataclass(kw_only=True)
 class Fit(WorkerStage):
+    """The stage that trains. Its folder holds a checkpoint while it runs, and then the model."""
+
     kind = "Fit"
 
     model: str  # the key of the model to start from
@@ -48,7 +50,7 @@ class Fit(WorkerStage):
     seed: int
     precision: Precision = "auto"
     checkpoint_seconds: float = 120
-    memory: int = 1 << 31
+    memory: int = 1 << 31  # bytes for each table's decoded images
     compiled: bool = False
 
     def identity(self) -> Any:
@@ -71,21 +73,21 @@ class Fit(WorkerStage):
                 "workers. Raise its `batch` or lower --workers."
             )
 
-    def hand_over(self) -> None:
+    def store_inputs(self) -> None:
         """Moves the tables to the stage's folder, where workers on any node find them."""
         for number, table in enumerate(self.tables):
             columns = [*places(table), *({"top", "top_scores"} & set(table.column_names))]
             large.write(f"{self.folder}/input/{number}.parquet", table.select(columns))
         self.tables = []
-        self.ask_to_go_on()
+        self.cancel_pause()
 
-    def ask_to_go_on(self) -> None:
-        storage.remove(request_url(self._checkpoint_url))
+    def cancel_pause(self) -> None:
+        storage.remove(pause_request_url(self._checkpoint_url))
 
-    def ask_to_save(self) -> bool:
-        """Has the workers write a checkpoint and stop, if they are at this stage."""
+    def request_pause(self) -> bool:
+        """Has the workers write a checkpoint and stop, if they are at this stage. Returns whether they are."""
         if under_way := self.progress() is not None:
-            storage.write_bytes(request_url(self._checkpoint_url), b"")
+            storage.write_bytes(pause_request_url(self._checkpoint_url), b"")
         return under_way
 
     @property
@@ -118,7 +120,7 @@ class Fit(WorkerStage):
     def _train(self, setup: Setup, load: LoadPieces, start: float) -> None:
         model, sizes, steps = setup.model, self.sizes, self.steps
         objective = OBJECTIVES[self.objective](setup)
-        feeds = [
+        streams = [
             BatchStream(
                 table,
                 model.description.frame,
@@ -135,15 +137,20 @@ class Fit(WorkerStage):
         curve: list[list[float]] = earlier.get("curve", [])
         start -= earlier.get("seconds", 0)  # work lost to a failure was paid for too
 
-        def report(pace: Pace, losses: dict[str, float], rate: float) -> None:
-            loss = sum(losses.values())
-            while curve and curve[-1][0] >= pace.step:
-                curve.pop()
-            if not curve or pace.finished or pace.done - curve[-1][1] >= 1 / _CURVE_POINTS:
-                curve.append([pace.step, pace.done, loss, rate, time.time()])
-            self.report(
-                pace.done, pace.step * sum(sizes), loss=loss, losses=losses, seconds=time.time() - start, curve=curve
-            )
+        reported = StepLog(0, 0, {}, 0, 0, None)  # the last that went to the callback
+
+        def log(now: StepLog) -> None:
+            nonlocal reported
+            if distributed.rank() == 0:
+                _extend_curve(curve, now)
+                details = {"loss": now.loss, "losses": now.losses, "seconds": time.time() - start, "curve": curve}
+                self.report(now.done, now.step * sum(sizes), **details)
+            if now.done >= 1:
+                reported = now  # once the model is stored
+            elif now.seconds - reported.seconds >= _CALLBACK_SECONDS:
+                is_new = now.checkpoint_step != reported.checkpoint_step
+                self.callback(self._metrics(now), self._checkpoint_url if is_new else None)
+                reported = now
 
         loop = Loop(
             objective=objective,
@@ -157,29 +164,29 @@ class Fit(WorkerStage):
             deadline=self.deadline,
             seconds=min(self.seconds, self.schedule.seconds or math.inf),
         )
-        with contextlib.ExitStack() as streams:
+        with contextlib.ExitStack() as stack:
 
             def batches_from(step: int) -> Iterator[list[Batch]]:
-                each = [feed.batches(step, distributed.share(feed.batch), steps) for feed in feeds]
-                return map(list, zip(*(streams.enter_context(contextlib.closing(s)) for s in each), strict=True))
+                each = [stream.batches(step, distributed.share(stream.batch), steps) for stream in streams]
+                return map(list, zip(*(stack.enter_context(contextlib.closing(s)) for s in each), strict=True))
 
             try:
-                pace = loop.run(batches_from, report)
+                taken = loop.run(batches_from, log)
             except StorageError:
                 raise
             except RunError as error:
                 raise type(error)(f"{self.name} stopped: {error}.") from error
 
-        skipped = set().union(*distributed.gather(set().union(*(feed.skipped for feed in feeds))))
+        skipped = set().union(*distributed.gather(set().union(*(stream.skipped for stream in streams))))
         if distributed.rank() == 0:
             save_model(model, model_folder(self.store, self.key))
             if carried := objective.carried_state():
                 storage.write_bytes(f"{self.folder}/{CARRIED}", tensors_to_bytes(carried))
             self.finish(
-                pace.step * sum(sizes),
+                taken * sum(sizes),
                 time.time() - start,
                 distributed.world(),
-                steps=pace.step,
+                steps=taken,
                 micro_batches=setup.micro_batches,
                 architecture=model.description.architecture,
                 curve=np.array(curve).round(8).tolist(),
@@ -188,7 +195,19 @@ class Fit(WorkerStage):
             for leftover in ("checkpoint.safetensors", "input"):
                 storage.remove(f"{self.folder}/{leftover}")
             storage.remove_partial_files(self.folder)
+        self.callback(self._metrics(reported), model_folder(self.store, self.key) if distributed.rank() == 0 else None)
         distributed.gather(None)  # the next stage may need this one's model
+
+    def _metrics(self, log: StepLog) -> Record:
+        losses = {"loss": log.loss} | {f"loss/{name}": value for name, value in log.losses.items()}
+        return {"stage": self.name, "step": log.step, "images": log.step * sum(self.sizes), "lr": log.rate, **losses}
+
+
+def _extend_curve(curve: list[list[float]], log: StepLog) -> None:
+    while curve and curve[-1][0] >= log.step:  # steps that are repeated after a resume
+        curve.pop()
+    if not curve or log.done >= 1 or log.done - curve[-1][1] >= 1 / _CURVE_POINTS:
+        curve.append([log.step, log.done, log.loss, log.rate, time.time()])
 
 
 def _content(table: pa.Table) -> list[str]:

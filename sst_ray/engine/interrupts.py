@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from sst_ray import storage
 
 
-def request_url(checkpoint_url: str) -> str:
+def pause_request_url(checkpoint_url: str) -> str:
     return f"{checkpoint_url}.wanted"
 
 
@@ -18,24 +18,24 @@ def deferred_interrupts(checkpoint_url: str) -> Iterator[Callable[[], bool]]:
     """Gives a function that says whether to save and stop. A second signal does not wait."""
     signalled, looked = list[int](), time.time()
 
-    def note(number: int, frame: object) -> None:
+    def on_signal(number: int, frame: object) -> None:
         if signalled:
             raise KeyboardInterrupt
         signalled.append(number)
 
-    def is_wanted() -> bool:
+    def should_pause() -> bool:
         nonlocal looked
         if time.time() - looked < 1:
             return bool(signalled)
         looked = time.time()
-        return bool(signalled) or storage.exists(request_url(checkpoint_url))
+        return bool(signalled) or storage.exists(pause_request_url(checkpoint_url))
 
     in_main = threading.current_thread() is threading.main_thread()
     ours = [n for n in (signal.SIGINT, signal.SIGTERM) if in_main and signal.getsignal(n) is signal.default_int_handler]
     for number in ours:
-        signal.signal(number, note)
+        signal.signal(number, on_signal)
     try:
-        yield is_wanted
+        yield should_pause
     finally:
         for number in ours:
             signal.signal(number, signal.default_int_handler)

@@ -19,7 +19,7 @@ _TRIAL_STEPS = 2  # the optimizer's state exists from the second
 
 @dataclass
 class MemoryLimit:
-    """What is found is stored, and holds for every stage that trains such a network in that way on such devices."""
+    """Finds the largest micro-batch, and stores it for all stages with the same network, objective and devices."""
 
     stage: str
     objective: str
@@ -28,7 +28,7 @@ class MemoryLimit:
     precision: Precision
 
     def micro_batches(self) -> int:
-        """Into how many a step must be split. All workers call this together, and get the same."""
+        """The number of micro-batches in a step. All workers call this together, and get the same."""
         known = distributed.gather(storage.read_json(self._url))[0] or {"fits": 0, "is_limit": False}
         if known["fits"] < self._images and not known["is_limit"] and devices.has_gpu():
             fits = min(distributed.gather(self._largest_that_fits()))
@@ -43,7 +43,7 @@ class MemoryLimit:
         return count
 
     def lower(self, micro_batches: int) -> None:
-        """Records that so many were too few after all, as when another process takes some of the memory."""
+        """Halves the stored size after memory ran out with so many micro-batches, as when another process took some."""
         fits = -(-self._images // min(2 * micro_batches, self._most_micro_batches))
         if fits >= -(-self._images // micro_batches):
             raise self._refusal()
@@ -69,12 +69,12 @@ class MemoryLimit:
 
     @property
     def _most_micro_batches(self) -> int:
-        """Each needs an image from every table, and two in all for BatchNorm."""
+        """Each micro-batch needs an image from every table, and two in all for BatchNorm."""
         least = [size // distributed.world() for size in self.setup.sizes]
         return max(1, min(*least, sum(least) // 2))
 
     def _largest_that_fits(self) -> int:
-        """0 if none does. Each worker tries alone, as one that failed inside a collective would block the others."""
+        """In images, or 0. Each worker tries alone, as one that failed inside a collective would block the others."""
         count = 1
         while not self._fits(count):
             if count == self._most_micro_batches:

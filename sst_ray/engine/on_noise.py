@@ -28,5 +28,5 @@ def train_on_noise(
     with tempfile.TemporaryDirectory() as folder:
         module = OBJECTIVES[objective](replace(setup, schedule=schedule))
         loop = Loop(module, schedule, steps, 0, f"{folder}/none", math.inf, precision)
-        loop.run(lambda step: itertools.repeat(batches), lambda *_: ends.append(time.perf_counter()))
+        loop.run(lambda step: itertools.repeat(batches), lambda _: ends.append(time.perf_counter()))
     return ends

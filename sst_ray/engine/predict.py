@@ -103,7 +103,7 @@ class Predict(WorkerStage):
             tried - len(skipped), seconds, workers, skipped=skipped, pieces=[url.rpartition("/")[2] for url in urls]
         )
 
-    def hand_over(self) -> None:
+    def store_inputs(self) -> None:
         assert self.rows is not None
         large.write(f"{self.folder}/input.parquet", self.rows)
         self.rows = None

@@ -3,6 +3,7 @@
 import math
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
@@ -15,10 +16,12 @@ Record = dict[str, Any]
 
 @dataclass(kw_only=True)
 class Stage(ABC):
+    """A step of a run, such as training or labelling, which is computed once and then found in its folder."""
+
     kind: ClassVar[str]  # part of the key, and so of the stored format: it stays when the class is renamed
     name: str
     store: str  # the folder of all stages
-    deadline: float = math.inf  # as `time.time()`; it hurries a stage and is no part of the key
+    deadline: float = math.inf  # as `time.time()`; it may cut the stage short, and is no part of the key
     _reported: float = field(default=0.0, init=False)
 
     @abstractmethod
@@ -38,6 +41,7 @@ class Stage(ABC):
         return storage.read_json(f"{self.folder}/record.json")
 
     def finish(self, images: int, seconds: float, workers: int = 1, **details: Any) -> None:
+        """Writes the record, which marks the stage as finished."""
         record = {"images": images, "seconds": seconds, "workers": workers, **details}
         storage.write_json(f"{self.folder}/record.json", record)
         storage.remove(f"{self.folder}/progress.json")
@@ -46,14 +50,25 @@ class Stage(ABC):
         return storage.read_json(f"{self.folder}/progress.json")
 
     def report(self, done: float, images: int, **details: Any) -> None:
-        """Progress goes through the run folder, where the driver and `sst-ray report` can both see it."""
+        """Writes the progress to the stage's folder for the driver and `sst-ray report`, at most once a second."""
         if time.time() - self._reported > 1:
             self._reported = time.time()
             storage.write_json(f"{self.folder}/progress.json", {"done": done, "images": images, **details})
 
 
+def _no_callback(metrics: Record, saved: str | None) -> None:
+    pass
+
+
+@dataclass(kw_only=True)
 class WorkerStage(Stage):
-    """One that the training workers can run."""
+    """A stage that the training workers can run.
+
+    All workers call `callback` equally often, with the metrics of training. The first also gives the URL of what it
+    has saved since the last call, if anything: a checkpoint, or at the end the model.
+    """
+
+    callback: Callable[[Record, str | None], None] = _no_callback
 
     @abstractmethod
     def work(self, load: LoadPieces) -> None:

@@ -13,10 +13,12 @@ _STEPS_BETWEEN_TRIALS = 150
 
 
 class ThreadChooser:
+    """Uses all threads or a quarter fewer, whichever gave the faster steps when both were last tried."""
+
     def __init__(self) -> None:
         self._all = self._using = torch.get_num_threads()
         self._other = self._all - max(1, self._all // 4)
-        self._rival_seconds = math.inf
+        self._other_seconds = math.inf
         self._recent: list[float] = []
         self._on_trial = False
         self._next_trial = self._last = time.perf_counter()
@@ -29,10 +31,10 @@ class ThreadChooser:
         seconds = min(self._recent)
         if self._on_trial:
             self._on_trial = False
-            self._next_trial = now + _STEPS_BETWEEN_TRIALS * min(seconds, self._rival_seconds)
-            if seconds > self._rival_seconds:
+            self._next_trial = now + _STEPS_BETWEEN_TRIALS * min(seconds, self._other_seconds)
+            if seconds > self._other_seconds:
                 self._swap(seconds)
-        elif now > self._next_trial or seconds > 1.5 * self._rival_seconds:
+        elif now > self._next_trial or seconds > 1.5 * self._other_seconds:
             self._on_trial = True
             self._swap(seconds)
 
@@ -40,5 +42,5 @@ class ThreadChooser:
         torch.set_num_threads(self._all)
 
     def _swap(self, seconds: float) -> None:
-        self._using, self._other, self._rival_seconds, self._recent = self._other, self._using, seconds, []
+        self._using, self._other, self._other_seconds, self._recent = self._other, self._using, seconds, []
         torch.set_num_threads(self._using)

@@ -38,7 +38,7 @@ from sst_ray.run.migration import mark_format, migrated
 from sst_ray.run.plan import plan_phases
 from sst_ray.run.run import BaseRun, sets_of
 from sst_ray.runtime.base import Runtime
-from sst_ray.runtime.spreading import spread
+from sst_ray.runtime.file_tasks import run_file_tasks
 from sst_ray.runtime.start import Placement, open_runtime
 from sst_ray.tasks.registry import TASKS
 
@@ -139,7 +139,7 @@ def _sources_left_out(settings: RunSettings, inputs: Inputs) -> list[str]:
 def read_inputs(settings: RunSettings, sources: Sources, display: Display) -> Inputs:
     def index_on_ray(calls: list[Callable[[], int]]) -> None:
         assert sources.index
-        spread(calls, settings.address, sources.index, partial(display.show, "index"), display.say)
+        run_file_tasks(calls, settings.address, sources.index, partial(display.show, "index"), display.say)
         display.clear()
 
     with contextlib.nullcontext() if settings.inline else indexing_by(index_on_ray):

@@ -32,7 +32,7 @@ from sst_ray.reporting.words import duration
 from sst_ray.run.context import RunContext
 from sst_ray.run.inputs import Inputs
 from sst_ray.run.plan import Phase
-from sst_ray.runtime.base import Piece, Runtime
+from sst_ray.runtime.base import PredictRequest, Runtime
 from sst_ray.runtime.inline import work_in_process
 
 S = TypeVar("S", bound=Stage)
@@ -127,7 +127,7 @@ class BaseRun(ABC):
             if isinstance(stage, Fit):
                 stage.check_workers(runtime.workers)
                 stage.tables = list(map(self.locations.current, stage.tables))
-            stage.hand_over()
+            stage.store_inputs()
         with self._watching(todo):
             runtime.train(todo)
 
@@ -136,7 +136,7 @@ class BaseRun(ABC):
         with self._unfinished(stages) as todo:
             if todo:
                 for stage in todo:
-                    stage.hand_over()
+                    stage.store_inputs()
                 runtime = self.runtime
                 with self._watching(todo):
                     runtime.call(partial(work_in_process, todo))
@@ -153,7 +153,7 @@ class BaseRun(ABC):
             missing = stage.missing_pieces()
             for place, (number, rows) in enumerate(missing):
                 turn = place / len(missing) if stage.may_stop else -1
-                queue.append((turn, Piece(tag, rows, stage.outputs, stage.piece_url(number))))
+                queue.append((turn, PredictRequest(tag, rows, stage.outputs, stage.piece_url(number))))
         pieces = [piece for _, piece in sorted(queue, key=lambda entry: entry[0])]
         is_short = len(pieces) <= _FEW_PIECES * self.runtime.workers and not any(stage.may_stop for stage in todo)
         if is_short and self.runtime.has_idle_workers:

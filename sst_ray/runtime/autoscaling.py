@@ -20,13 +20,13 @@ MOST_GPUS = 256  # asked for when the user names no number
 WAIT_FOR_NEEDED_SECONDS = 1800  # like the next three, counted from the last node that joined
 _WAIT_FOR_MORE_SECONDS = 300  # the job could start, and the autoscaler is still trying
 _WAIT_UNANNOUNCED_SECONDS = 120  # there are too few devices, and no autoscaler announces more
-_WAIT_FOR_SIBLINGS_SECONDS = 20  # nodes that are started by hand join one after another
+_WAIT_FOR_MANUAL_NODES_SECONDS = 20  # nodes that are started by hand join one after another
 _SHARE_FOR_MORE = 0.25  # of a budget, spent waiting for devices that the job could do without
 _SILENT_SECONDS = 15  # the autoscaler answers every five
 
 
-class Demand:
-    """Tasks that only a new node can run, which make the autoscaler start one.
+class ResourceDemand:
+    """Asks the autoscaler for nodes, through tasks that only a new node can run.
 
     They end with the job, however it ends. A `request_resources` would outlive a killed job, and Ray Data and Ray
     Train overwrite it.
@@ -48,12 +48,13 @@ class Demand:
             num_cpus=int(resource == "CPU"),
             num_gpus=int(resource == "GPU"),
             max_calls=0,
+            scheduling_strategy="DEFAULT",  # and not the placement group of a sweep's trial
             label_selector={"ray.io/node-id": f"!in({','.join([self._name, *asked[2]])})"},
         )(lambda: None)
         self._tasks = [task.remote() for _ in range(count)]
 
     def refused(self) -> int | None:
-        """How many of them the autoscaler has said that it cannot give. None if no autoscaler answers."""
+        """How many of the devices the autoscaler says that it cannot give. None if no autoscaler answers."""
         state = GetClusterStatusReply.FromString(internal_kv_get_gcs_client().get_cluster_status()).autoscaling_state
         if not state.autoscaler_state_version:
             return None
@@ -73,7 +74,7 @@ def wait_for_devices(
     It gives up if no node comes for a long time or the `budget` of seconds runs out, and leaves the caller to refuse
     what is there. Returns the seconds that it took.
     """
-    demand, first, said = Demand(), node_resources(), ""
+    demand, first, said = ResourceDemand(), node_resources(), ""
     known, start, changed = first, time.time(), time.time()
     try:
         while (up := _count(resource, nodes := node_resources())) < most:
@@ -93,7 +94,7 @@ def wait_for_devices(
             if refused is not None and up < possible:
                 patience = _WAIT_FOR_MORE_SECONDS if up >= least else WAIT_FOR_NEEDED_SECONDS
             elif devices >= least:
-                patience = _WAIT_FOR_SIBLINGS_SECONDS if refused is None and nodes != first else 0
+                patience = _WAIT_FOR_MANUAL_NODES_SECONDS if refused is None and nodes != first else 0
             else:
                 patience = _WAIT_UNANNOUNCED_SECONDS if devices else WAIT_FOR_NEEDED_SECONDS
             allowed = budget * (_SHARE_FOR_MORE if up >= least else 1)

@@ -18,15 +18,18 @@ RAY_START_SECONDS, TRAINER_START_SECONDS, POOL_START_SECONDS, CALL_START_SECONDS
 
 
 @dataclass
-class Piece:
-    """Images to run a model over. With a `url`, the table is written there and only its keys come back."""
+class PredictRequest:
+    """One piece of a table of images, to run a model over.
 
-    tag: int
+    With a `url`, the result is written there and only its keys come back.
+    """
+
+    tag: int  # the caller's own, which comes back with the result
     rows: pa.Table
     outputs: Outputs
     url: str | None = None
 
-    def finish(self, predictor: Predictor, loaded: Loaded) -> pa.Table:
+    def run(self, predictor: Predictor, loaded: Loaded) -> pa.Table:
         table = predictor(compact(self.rows), loaded, self.outputs)
         if self.url is None:
             return table
@@ -58,7 +61,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def predict(
-        self, predictor: Callable[[], Predictor], frame: Frame, pieces: list[Piece]
+        self, predictor: Callable[[], Predictor], frame: Frame, pieces: list[PredictRequest]
     ) -> Generator[tuple[int, pa.Table]]:
         """Each piece's tag and table as it is finished, roughly in order."""
 
@@ -67,8 +70,9 @@ class Runtime(ABC):
         return [(None, self.gpus)]
 
     def on_each_node(self, function: Callable[[], T]) -> list[T]:
+        """The function's result on each living node."""
         return [function()]
 
     @abstractmethod
     def call(self, function: Callable[[], T]) -> T:
-        """Runs a function on hardware like one worker's."""
+        """Runs a function in one process, which has the device of one worker."""

@@ -2,34 +2,27 @@
 
 import contextlib
 import faulthandler
+import io
 import logging
 import os
 import signal
+import site
 import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import pyarrow.fs
 
 from sst_ray import storage
 from sst_ray.errors import InputError, StorageError
-from sst_ray.retries import briefly
+from sst_ray.retries import briefly, retried
+from sst_ray.runtime.environment import configure_ray, environment
 from sst_ray.runtime.layout import Nodes
 from sst_ray.runtime.secrets import share_secrets
 
-# Ray reads these when it is first imported.
-_LOCAL_ENVIRONMENT = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one more process to start, with nothing to watch on this machine
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
-}
-# A pool of model actors always fills its GPUs, which Ray Data would answer by renting a node that the pool never uses.
-_ENVIRONMENT = {"RAY_DATA_DEFAULT_CLUSTER_SCALING_UP_GPU_UTIL_THRESHOLD": "1000"}
 _RAY_LOGGERS = ("ray", "ray.data", "ray.train", "ray.tune")
 
 
@@ -40,8 +33,7 @@ def connect(address: str | None, log_url: str | None) -> Iterator[bool]:
     Gives whether it started one.
     """
     address = address or os.environ.get("RAY_ADDRESS")
-    for name, value in (_ENVIRONMENT if address else _ENVIRONMENT | _LOCAL_ENVIRONMENT).items():
-        os.environ.setdefault(name, value)
+    configure_ray(address)
     import ray
     import ray.data
     import ray.train
@@ -66,7 +58,23 @@ def connect(address: str | None, log_url: str | None) -> Iterator[bool]:
 def storage_for_ray(url: str) -> tuple[str, pyarrow.fs.FileSystem | None]:
     """A folder as Train and Tune take it, so that they reach it as the rest of the run does."""
     fs, path = storage.filesystem(url)
-    return path, None if storage.is_local(url) else pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(fs))
+    return path, None if storage.is_local(url) else pyarrow.fs.PyFileSystem(_RetriedWrites(fs))
+
+
+class _RetriedWrites(pyarrow.fs.FSSpecHandler):  # type: ignore[misc]
+    """Train's controller lists each checkpoint in a file, and would end the workers if that write failed."""
+
+    def open_output_stream(self, path: str, metadata: object) -> pyarrow.NativeFile:
+        fs = self.fs
+
+        class File(io.BytesIO):
+            def close(self) -> None:
+                if not self.closed:
+                    content = self.getvalue()
+                    super().close()
+                    retried(lambda: fs.pipe_file(path, content), path)
+
+        return pyarrow.PythonFile(File(), "w")
 
 
 def living_nodes() -> list[dict[str, Any]]:
@@ -102,16 +110,17 @@ def this_node() -> str:
 
 
 def call_on(node: str, function: Callable[[], None]) -> None:
+    """Runs a function on the node with this id."""
     import ray
 
-    from sst_ray.runtime.decoding import own_errors
+    from sst_ray.runtime.decoding import unwrapped_errors
 
     if node == this_node():
         return function()
     task: Any = ray.remote(num_cpus=0, label_selector={"ray.io/node-id": node}, scheduling_strategy="DEFAULT")(
         lambda: function()
     )
-    with own_errors():
+    with unwrapped_errors():
         ray.get(task.remote())
 
 
@@ -126,27 +135,25 @@ def _join(address: str) -> None:
         raise InputError(f"No Ray cluster answers at {address}: {error} Check --address, or leave it out.") from error
 
 
-def _start(home: Path) -> None:
+def _start(scratch: Path) -> None:
+    """Ray asks the clouds' metadata services who they are, unless it finds a cluster file in the home folder.
+
+    No setting turns that off, so Ray's own services get a home folder with such a file. Workers get the user's.
+    """
     import ray
 
-    # Ray asks the clouds' metadata services who they are, unless it finds a cluster file in the home folder.
-    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    start_dashboard = ray._private.services.start_api_server
-
-    def start_quietly(*arguments: object, **options: object) -> object:
-        token = Path.home() / ".ray"
-        if token.exists():
-            (home / ".ray").symlink_to(token)
-        with mock.patch.dict(os.environ, HOME=str(home)):
-            return start_dashboard(*arguments, **options)  # type: ignore[arg-type]
-
-    with mock.patch.object(ray._private.services, "start_api_server", start_quietly):
-        ray.init("local", include_dashboard=False, log_to_driver=False, configure_logging=False)
+    home = Path.home()
+    (scratch / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    (home / ".ray").mkdir(parents=True, exist_ok=True)  # for the token of Ray's authentication
+    (scratch / ".ray").symlink_to(home / ".ray")
+    of_workers = {"env_vars": {"HOME": str(home)}}
+    with environment(HOME=str(scratch), PYTHONUSERBASE=site.getuserbase()):
+        ray.init("local", include_dashboard=False, log_to_driver=False, configure_logging=False, runtime_env=of_workers)
 
 
 @contextlib.contextmanager
 def _logs_to(path: str, url: str | None) -> Iterator[None]:
-    """Ray talks through Python's logging, through print and, from C++, straight to descriptor 2."""
+    """Sends all of Ray's output to a file, and that to `url`: Python's logging, prints, and C++'s descriptor 2."""
     loggers = [logging.getLogger(name) for name in _RAY_LOGGERS]
     before = [(logger.handlers, logger.propagate) for logger in loggers]
     with open(path, "a", buffering=1) as log, open(os.dup(2), "w", buffering=1, errors="backslashreplace") as terminal:

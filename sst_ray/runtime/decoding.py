@@ -1,11 +1,9 @@
 """Reading and decoding as Ray Data tasks. They import no torch, so they start in about a second."""
 
 import contextlib
-import pickle
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -30,8 +28,8 @@ def quiet_ray_data() -> None:
 
 
 @contextlib.contextmanager
-def own_errors() -> Iterator[None]:
-    """Raises what a task raised, without the traceback that Ray adds to its message."""
+def unwrapped_errors() -> Iterator[None]:
+    """Raises a task's `InputError` or `RunError` without the traceback that Ray adds to its message."""
     try:
         yield
     except RayTaskError as error:
@@ -40,53 +38,69 @@ def own_errors() -> Iterator[None]:
         raise
 
 
-def decoded(pieces: Iterable[tuple[pa.Table, bytes]], frame: Frame) -> ray.data.Dataset:
-    """One row for each piece of rows: its pixels, with the rows and their `note` passed along."""
+def decoded(pieces: Iterable[pa.Table], frame: Frame) -> ray.data.Dataset:
+    """A dataset with one row for each piece, so that Ray Data neither splits nor joins pieces.
+
+    Its columns are the piece's `number`, and lists with an entry for each image: `rows`, `pixels`, `causes` and, if the
+    frame asks for them, `signatures`.
+    """
     quiet_ray_data()
-    items = [{"rows": pickle.dumps(compact(rows)), "note": note} for rows, note in pieces]
-    dataset = ray.data.from_items(items, override_num_blocks=len(items))
-    return dataset.map_batches(
+    blocks = [pa.table({"number": [number], "rows": table_as_cell(rows)}) for number, rows in enumerate(pieces)]
+    return ray.data.from_blocks(blocks).map_batches(
         partial(_decode, frame=frame), batch_size=None, batch_format="pyarrow", num_cpus=DECODE_CPUS
     )
 
 
-def unpack(block: pa.Table) -> Iterator[tuple[Loaded, pa.Table, bytes]]:
-    for pixels, facts, rows, note in zip(*block.select(["pixels", "facts", "rows", "note"]).columns, strict=True):
-        shape, causes, signatures = pickle.loads(facts.as_py())
-        loaded = Loaded(np.frombuffer(pixels.as_buffer(), np.uint8).reshape(shape), causes, signatures)
-        yield loaded, pickle.loads(rows.as_py()), note.as_py()
+def loaded_from(block: pa.Table) -> Loaded:
+    """The images in a block of `decoded`. The pixels are not copied."""
+    causes = {at: cause for at, cause in enumerate(block["causes"][0].as_py()) if cause is not None}
+    signatures = _array_from_cell(block["signatures"]) if "signatures" in block.column_names else None
+    return Loaded(_array_from_cell(block["pixels"]), causes, signatures)
 
 
 def load_with_ray_data(pieces: list[pa.Table], frame: Frame) -> Iterator[Loaded]:
     if len(pieces) == 1:  # nothing to run side by side, and done before a task would have started
         yield load(pieces[0], frame)
         return
-    dataset = decoded([(piece, b"") for piece in pieces], frame)
+    dataset = decoded(pieces, frame)
     dataset.context.execution_options.preserve_order = True
-    with own_errors():
-        for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
-            yield from (loaded for loaded, _, _ in unpack(block))
+    with unwrapped_errors():
+        yield from map(loaded_from, dataset.iter_batches(batch_size=None, batch_format="pyarrow"))
 
 
-def call_each(calls: list[Callable[[], int]]) -> Iterator[int]:
-    """Each call's result as it ends, from one task for each."""
-    quiet_ray_data()
-    dataset = ray.data.from_items([{"call": pickle.dumps(call)} for call in calls], override_num_blocks=len(calls))
-    with own_errors():
-        for row in dataset.map(_call).iter_rows():
-            yield row["result"]
+def table_as_cell(table: pa.Table) -> pa.Array:
+    """A column of one row, which holds the table as a list of structs."""
+    columns = [column.chunk(0) for column in compact(table).columns]
+    return _as_cell(pa.StructArray.from_arrays(columns, fields=list(table.schema)))
 
 
-def _call(row: dict[str, Any]) -> dict[str, int]:
-    """No lambda: a worker must import this package, to find the secrets of addresses."""
-    return {"result": pickle.loads(row["call"])()}
+def table_from_cell(column: pa.ChunkedArray) -> pa.Table:
+    return pa.Table.from_struct_array(column[0].values)
 
 
-def _decode(block: pa.Table, frame: Frame) -> Any:
-    for item in block.to_pylist():
-        loaded = load(pickle.loads(item["rows"]), frame)
-        pixels, facts = loaded.pixels, (loaded.pixels.shape, loaded.causes, loaded.signatures)
-        buffers = [None, pa.py_buffer(np.array([0, pixels.nbytes], np.int64)), pa.py_buffer(pixels)]
-        column = pa.Array.from_buffers(pa.large_binary(), 1, buffers)
-        passed = {name: [item[name]] for name in ("rows", "note")}
-        yield pa.table({"pixels": column, "facts": [pickle.dumps(facts)], **passed})
+def _decode(block: pa.Table, frame: Frame) -> pa.Table:
+    loaded = load(table_from_cell(block["rows"]), frame)
+    causes = pa.array([loaded.causes.get(at) for at in range(len(loaded.pixels))], pa.string())
+    block = block.append_column("pixels", _array_as_cell(loaded.pixels)).append_column("causes", _as_cell(causes))
+    return block if loaded.signatures is None else block.append_column("signatures", _array_as_cell(loaded.signatures))
+
+
+def _as_cell(values: pa.Array) -> pa.Array:
+    return pa.LargeListArray.from_arrays([0, len(values)], values)
+
+
+def _array_as_cell(array: np.ndarray) -> pa.Array:
+    """Each axis but the first becomes a list of fixed size."""
+    values = pa.array(array.reshape(-1))
+    for size in reversed(array.shape[1:]):
+        values = pa.FixedSizeListArray.from_arrays(values, size)
+    return _as_cell(values)
+
+
+def _array_from_cell(column: pa.ChunkedArray) -> np.ndarray:
+    values = column[0].values
+    shape = [len(values)]
+    while pa.types.is_fixed_size_list(values.type):
+        shape.append(values.type.list_size)
+        values = values.flatten()
+    return np.asarray(values.to_numpy()).reshape(shape)

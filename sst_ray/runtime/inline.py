@@ -10,7 +10,7 @@ from sst_ray import devices
 from sst_ray.data.images.load import Frame, Loaded, load
 from sst_ray.engine.predictor import Predictor
 from sst_ray.engine.stage import WorkerStage
-from sst_ray.runtime.base import Piece, Runtime, T
+from sst_ray.runtime.base import PredictRequest, Runtime, T
 from sst_ray.threads import map_ahead
 
 
@@ -36,11 +36,11 @@ class Inline(Runtime):
         work_in_process(stages)
 
     def predict(
-        self, predictor: Callable[[], Predictor], frame: Frame, pieces: list[Piece]
+        self, predictor: Callable[[], Predictor], frame: Frame, pieces: list[PredictRequest]
     ) -> Generator[tuple[int, pa.Table]]:
         model = predictor()
         for piece, loaded in zip(pieces, load_in_threads([piece.rows for piece in pieces], frame), strict=True):
-            yield piece.tag, piece.finish(model, loaded)
+            yield piece.tag, piece.run(model, loaded)
 
     def call(self, function: Callable[[], T]) -> T:
         return function()

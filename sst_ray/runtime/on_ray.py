@@ -1,7 +1,6 @@
 """Runs stages on Ray: training under TorchTrainer, and prediction on a Ray Data pool of model actors."""
 
 import contextlib
-import pickle
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
@@ -13,12 +12,19 @@ import torch
 from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, WorkerCrashedError
 
 from sst_ray.data.images.load import Frame
-from sst_ray.engine.predictor import Predictor
+from sst_ray.engine.predictor import Outputs, Predictor
 from sst_ray.engine.stage import WorkerStage
-from sst_ray.runtime.base import CALL_START_SECONDS, POOL_START_SECONDS, TRAINER_START_SECONDS, Piece, Runtime, T
+from sst_ray.runtime.base import (
+    CALL_START_SECONDS,
+    POOL_START_SECONDS,
+    TRAINER_START_SECONDS,
+    PredictRequest,
+    Runtime,
+    T,
+)
 from sst_ray.runtime.cluster import node_kinds, node_resources, on_each_node
-from sst_ray.runtime.decoding import decoded, own_errors, unpack
-from sst_ray.runtime.layout import Layout, cores_of
+from sst_ray.runtime.decoding import decoded, loaded_from, table_as_cell, table_from_cell, unwrapped_errors
+from sst_ray.runtime.layout import WorkerLayout, cores_of
 from sst_ray.runtime.recovery import Recovery
 from sst_ray.runtime.trainer import Trainer, WorkersLost
 from sst_ray.runtime.worker import set_up_worker
@@ -36,7 +42,7 @@ class OnRay(Runtime):
 
     pool_start_seconds = POOL_START_SECONDS
 
-    def __init__(self, layout: Layout, scratch: str, actors_per_gpu: int, say: Callable[[str], None]) -> None:
+    def __init__(self, layout: WorkerLayout, scratch: str, actors_per_gpu: int, say: Callable[[str], None]) -> None:
         self.scratch, self.actors_per_gpu = scratch, actors_per_gpu
         self.workers, self.gpus = layout.workers, layout.gpus
         self._recovery, self._say = Recovery(layout, say), say
@@ -45,7 +51,7 @@ class OnRay(Runtime):
         self._idle_timer: threading.Timer | None = None
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> WorkerLayout:
         return self._recovery.layout
 
     @property
@@ -86,7 +92,7 @@ class OnRay(Runtime):
                     if failure.never_started:
                         self._say("Waiting for the cluster to have room for the training workers.")
                     else:
-                        self._recovery.after("Training", failure)
+                        self._recovery.handle_failure("Training", failure)
 
     def call(self, function: Callable[[], T]) -> T:
         if self._calls_in_process:
@@ -97,10 +103,10 @@ class OnRay(Runtime):
                     return self._trainer.call(function) if self._trainer else self._call_on_actor(function)
                 except (WorkersLost, *_LOST) as failure:
                     self._end_processes()
-                    self._recovery.after("A short task", failure)
+                    self._recovery.handle_failure("A short task", failure)
 
     def predict(
-        self, predictor: Callable[[], Predictor], frame: Frame, pieces: list[Piece]
+        self, predictor: Callable[[], Predictor], frame: Frame, pieces: list[PredictRequest]
     ) -> Generator[tuple[int, pa.Table]]:
         waiting = dict(enumerate(pieces))
         if waiting and (self.gpus or self._call_actor):  # on CPUs, the pool has room beside the training workers
@@ -113,13 +119,13 @@ class OnRay(Runtime):
                     if number in waiting:  # Ray Data may run a piece again after a loss
                         yield waiting.pop(number).tag, table
             except _LOST as failure:
-                self._recovery.after("Labelling", failure)
+                self._recovery.handle_failure("Labelling", failure)
 
     def nodes(self) -> list[tuple[str | None, bool]]:
         return node_kinds()
 
     def on_each_node(self, function: Callable[[], T]) -> list[T]:
-        with own_errors():
+        with unwrapped_errors():
             return list(ray.get(on_each_node(function)))
 
     def close(self, wait: bool = True) -> None:
@@ -160,17 +166,17 @@ class OnRay(Runtime):
             self._recovery.replan()
             resources = {"num_cpus": self.layout.cpus_each, "num_gpus": int(self.gpus)}
             self._call_actor = ray.remote(_CallActor).options(**resources, scheduling_strategy="DEFAULT").remote()
-        with own_errors():
+        with unwrapped_errors():
             return ray.get(self._call_actor.call.remote(function, self.layout))  # type: ignore[no-any-return]
 
     def _on_pool(
-        self, predictor: Callable[[], Predictor], frame: Frame, pieces: dict[int, Piece]
+        self, predictor: Callable[[], Predictor], frame: Frame, pieces: dict[int, PredictRequest]
     ) -> Iterator[tuple[int, pa.Table]]:
         per_worker = self.actors_per_gpu if self.gpus else 1
-        notes = ((piece.rows, pickle.dumps((at, piece.outputs, piece.url))) for at, piece in pieces.items())
-        dataset = decoded(notes, frame).map_batches(
+        numbers, targets = list(pieces), [(piece.outputs, piece.url) for piece in pieces.values()]
+        dataset = decoded((piece.rows for piece in pieces.values()), frame).map_batches(
             _PredictActor,  # type: ignore[arg-type]
-            fn_constructor_args=[predictor, self.layout],
+            fn_constructor_args=[predictor, targets, self.layout],
             batch_size=1,  # a row is a whole piece
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(
@@ -180,30 +186,30 @@ class OnRay(Runtime):
             num_gpus=1 / per_worker if self.gpus else 0,
             max_restarts=0,  # or its pieces would wait for a device that may never come back
         )
-        with own_errors():
+        with unwrapped_errors():
             for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-                yield from map(pickle.loads, pa.table(block)["result"].to_pylist())
+                yield numbers[block["number"][0].as_py()], table_from_cell(block["rows"])
 
 
 class _CallActor:
-    def call(self, function: Callable[[], T], layout: Layout) -> T:
+    def call(self, function: Callable[[], T], layout: WorkerLayout) -> T:
         return _as_worker(function, layout)
 
 
 class _PredictActor:
-    def __init__(self, predictor: Callable[[], Predictor], layout: Layout) -> None:
-        self.predictor = _as_worker(predictor, layout)
+    def __init__(
+        self, predictor: Callable[[], Predictor], targets: list[tuple[Outputs, str | None]], layout: WorkerLayout
+    ) -> None:
+        """`targets` has each piece's outputs and URL."""
+        self.predictor, self.targets = _as_worker(predictor, layout), targets
 
     def __call__(self, block: pa.Table) -> pa.Table:
-        results = []
-        for loaded, rows, note in unpack(block):
-            number, outputs, url = pickle.loads(note)
-            piece = Piece(number, rows, outputs, url)
-            results.append(pickle.dumps((piece.tag, piece.finish(self.predictor, loaded))))
-        return pa.table({"result": results})
+        number = block["number"][0].as_py()
+        piece = PredictRequest(number, table_from_cell(block["rows"]), *self.targets[number])
+        return pa.table({"number": [number], "rows": table_as_cell(piece.run(self.predictor, loaded_from(block)))})
 
 
-def _as_worker(function: Callable[[], T], layout: Layout) -> T:
+def _as_worker(function: Callable[[], T], layout: WorkerLayout) -> T:
     set_up_worker(layout)
     return function()
 

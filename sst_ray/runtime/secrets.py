@@ -9,10 +9,10 @@ from typing import Any
 from sst_ray.stores import addresses
 from sst_ray.stores.addresses import Key, Secret
 
-_keepers: list[Any] = []  # an actor ends with the handle that started it
+_stores: list[Any] = []  # an actor ends with the handle that started it
 
 
-class _Keeper:
+class _SecretStore:
     def __init__(self) -> None:
         self._secrets: dict[Key, Secret] = {}
 
@@ -24,30 +24,30 @@ class _Keeper:
 
 
 def share_secrets() -> None:
-    """With every worker of this Ray job, for as long as this process lives."""
+    """Lets every worker of this Ray job look up the secrets that this process knows, for as long as it lives."""
     import ray
 
     if secrets := addresses.known_secrets():
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}  # other nodes may be lost
-        actor: Any = ray.remote(num_cpus=0, label_selector=here, scheduling_strategy="DEFAULT")(_Keeper)
-        _keepers.append(actor.options(name=_keeper_name(), get_if_exists=True).remote())
-        ray.get(_keepers[-1].add.remote(secrets))
+        actor: Any = ray.remote(num_cpus=0, label_selector=here, scheduling_strategy="DEFAULT")(_SecretStore)
+        _stores.append(actor.options(name=_store_name(), get_if_exists=True).remote())
+        ray.get(_stores[-1].add.remote(secrets))
 
 
 def shared_secret(key: Key) -> Secret | None:
-    """Asked for each request, as a worker may outlive a signature."""
+    """A worker's look-up. It is not cached, as a worker may outlive a signature."""
     ray = sys.modules.get("ray")
     if not (ray and ray.is_initialized()):
         return None
     try:
-        keeper = ray.get_actor(_keeper_name())
+        store = ray.get_actor(_store_name())
     except ValueError:  # nothing was shared
         return None
-    secret: Secret | None = ray.get(keeper.find.remote(key))
+    secret: Secret | None = ray.get(store.find.remote(key))
     return secret
 
 
-def _keeper_name() -> str:
+def _store_name() -> str:
     import ray
 
     return f"sst-ray-secrets-{ray.get_runtime_context().get_job_id()}"

@@ -20,7 +20,8 @@ from sst_ray.engine.stage import WorkerStage
 from sst_ray.errors import Paused, StorageError
 from sst_ray.retries import briefly
 from sst_ray.runtime.cluster import storage_for_ray, this_node
-from sst_ray.runtime.layout import Layout
+from sst_ray.runtime.layout import WorkerLayout
+from sst_ray.runtime.train_reporter import TrainReporter
 from sst_ray.runtime.work_queue import WorkQueue
 from sst_ray.runtime.worker import T, run_alone, run_stages, train_loop_per_worker
 
@@ -29,18 +30,21 @@ _LOOK_FOR_NODES_SECONDS = 10
 
 
 class WorkersLost(Exception):
-    """Its argument is Train's own error."""
+    """The training workers ended without a result. Its argument is Train's own error."""
 
     @property
     def never_started(self) -> bool:
-        """Because other work holds the cluster's resources."""
+        """Whether they timed out waiting for resources that other work holds."""
         return "StartupTimeout" in type(getattr(self.args[0], "controller_failure", None)).__name__
 
 
 class Trainer:
-    """Train's own restarts are off: they would wait for the lost node's share, and be used up by a long run on spot."""
+    """Runs `TorchTrainer.fit` in a thread, and passes work to its workers.
 
-    def __init__(self, layout: Layout, scratch: str) -> None:
+    Train's own restarts are off: they would wait for a lost node's resources, and a long run on spot would use them up.
+    """
+
+    def __init__(self, layout: WorkerLayout, scratch: str) -> None:
         name = uuid.uuid4().hex  # Train would resume whatever it finds under a name that was used before
         self._folder = f"{scratch}/{name}"
         here = {"ray.io/node-id": this_node()}  # other nodes may be lost
@@ -50,7 +54,7 @@ class Trainer:
         no_restarts = FailureConfig(0, controller_failure_limit=0, max_preemption_failures=0)  # type: ignore[call-arg]
         trainer = TorchTrainer(
             train_loop_per_worker,
-            train_loop_config={"queue": self._queue, "layout": layout},
+            train_loop_config={"queue": self._queue, "layout": layout, "folder": self._folder},
             torch_config=TorchConfig(backend=None if layout.backend == "auto" else layout.backend),
             scaling_config=ScalingConfig(
                 num_workers=layout.workers,
@@ -60,26 +64,26 @@ class Trainer:
             ),
             run_config=RunConfig(name, *storage_for_ray(scratch), no_restarts),
         )
-        # Also because, in the main thread, Train would take over Ctrl-C and then exit with status 0.
+        # In the main thread, Train would take over Ctrl-C and then exit with status 0.
         self._thread = threading.Thread(target=self._fit, args=[trainer], daemon=True)
         self._thread.start()
 
     def run(self, stages: Sequence[WorkerStage], can_grow: Callable[[], bool]) -> bool:
-        """False if the workers must start again: more of them, or with smaller micro-batches."""
+        """Whether the stages finished. If not, the workers must start again: more, or with smaller micro-batches."""
         fits = [stage for stage in stages if isinstance(stage, Fit)]
         result, looked, asked = self._submit(partial(run_stages, stages)), time.time(), list[Fit]()
         try:
             while not self._is_ready(result):
                 if time.time() - looked > _LOOK_FOR_NODES_SECONDS:
                     looked = time.time()
-                    asked += [stage for stage in fits if can_grow() and stage.ask_to_save()]
+                    asked += [stage for stage in fits if can_grow() and stage.request_pause()]
         except KeyboardInterrupt:
-            if any(stage.ask_to_save() for stage in fits):
+            if any(stage.request_pause() for stage in fits):
                 ray.wait([result], timeout=_SAVING_SECONDS)
             raise
         finally:
             for stage in asked:
-                stage.ask_to_go_on()
+                stage.cancel_pause()
         _, error = cloudpickle.loads(ray.get(result))
         if error and not (isinstance(error, torch.OutOfMemoryError) or (asked and isinstance(error, Paused))):
             raise error
@@ -102,7 +106,7 @@ class Trainer:
             with briefly(), contextlib.suppress(StorageError):  # which may be what ended the work
                 storage.remove(self._folder)
 
-    def _submit(self, work: Callable[[], object], workers: int | None = None) -> Any:
+    def _submit(self, work: Callable[[TrainReporter], object], workers: int | None = None) -> Any:
         self._queue.put.remote(cloudpickle.dumps(work), workers)
         return self._queue.get_result.remote()
 

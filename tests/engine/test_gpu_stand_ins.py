@@ -19,7 +19,7 @@ from sst_ray.config.schedule import Augment, Schedule
 from sst_ray.data.images.load import shape_in
 from sst_ray.data.rows import make_rows, with_targets
 from sst_ray.data.streaming.batches import Batch
-from sst_ray.engine.loop import Loop
+from sst_ray.engine.loop import Loop, make_optimizer
 from sst_ray.methods.continual.regularizer import TaskStart
 from sst_ray.methods.objective import Setup
 from sst_ray.methods.registry import OBJECTIVES
@@ -156,7 +156,7 @@ def test_training_with_sync_batch_norm_gives_what_batch_norm_gives(tmp_path, mon
 def test_a_step_that_fp16_skips_leaves_no_trace_in_the_momentum(tmp_path):
     objective, _ = made("supervised", tmp_path, schedule=Schedule(optimizer="sgd", weight_decay=0))
     before, parameters = copy.deepcopy(objective.state_dict()), list(objective.parameters())
-    optimizer, scaler = Loop(objective, objective.schedule, 2, 0, "", 1)._optimizer(), torch.amp.GradScaler("cpu")
+    optimizer, scaler = make_optimizer(objective, objective.schedule), torch.amp.GradScaler("cpu")
     # Memory that was never written is whatever was there, so it is made to show.
     with mock.patch("torch.empty_like", lambda tensor: torch.full_like(tensor, 7)):
         for gradient in (torch.inf, 0.0):

@@ -89,7 +89,7 @@ def test_on_a_frozen_backbone_the_decoder_learns_and_crops_are_replayed(tmp_path
     objective, batches = on_a_frozen_transformer(tmp_path, "segment", Augment())
     before, reported = copy.deepcopy(dict(objective.model.named_parameters())), []
     loop = Loop(objective, objective.schedule, 8, 0, f"{tmp_path}/none", math.inf, "fp32")
-    loop.run(lambda _: iter([batches] * 8), lambda pace, losses, rate: reported.append(losses))
+    loop.run(lambda _: iter([batches] * 8), lambda log: reported.append(log.losses))
     assert set(reported[0]) == {"pseudo_labels", "supervised"}
     assert reported[-1]["supervised"] < 0.8 * reported[0]["supervised"]
     assert [len(buffer) for buffer in objective._replay_buffers] == [16, 16]

@@ -78,7 +78,7 @@ def test_the_loop_reports_each_loss_by_name_however_the_batch_is_split(tmp_path)
         objective.micro_batches = micro_batches
         objective.model.forward = lambda inputs, bias=objective.model.head.bias: bias.expand(len(inputs), 2)
         loop = Loop(objective, SCHEDULE, 1, 0, f"{tmp_path}/none", math.inf, "fp32")
-        loop.run(lambda _: iter(my_batches, None), lambda pace, losses, rate: reported.append(losses))
+        loop.run(lambda _: iter(my_batches, None), lambda log: reported.append(log.losses))
     assert reported[0] == pytest.approx({"supervised": math.log(2), "consistency": 0})
     assert reported[1] == pytest.approx(reported[0], rel=0.3)  # a micro-batch has the two tables in other shares
 

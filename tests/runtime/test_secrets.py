@@ -19,7 +19,7 @@ from sst_ray.data.sources import contents
 from sst_ray.data.sources.files import find_files
 from sst_ray.errors import InputError
 from sst_ray.redaction import redacted
-from sst_ray.runtime.spreading import spread
+from sst_ray.runtime.file_tasks import run_file_tasks
 
 WORD = "hunter"  # in every secret
 
@@ -86,7 +86,7 @@ def test_a_run_stores_no_secret_and_resumes_with_new_ones(tmp_path, server, capf
 def test_a_worker_on_ray_gets_the_secret(tmp_path, server):
     source, counts = storage.absolute(signed_job(tmp_path, server)["test"]), []
     shard = contents.Group(source, find_files(source), None, DEFAULTS)
-    spread([shard.count], None, str(tmp_path), lambda _, images: counts.append(images), print)
+    run_file_tasks([shard.count], None, str(tmp_path), lambda _, images: counts.append(images), print)
     assert counts == [11]
 
 

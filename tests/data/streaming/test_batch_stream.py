@@ -18,7 +18,7 @@ from sst_ray.data.sources.source import list_source
 from sst_ray.data.streaming.batches import BatchStream
 from sst_ray.data.streaming.slices import shuffled
 from sst_ray.data.streaming.stream import Segment
-from sst_ray.engine.pace import Pace
+from sst_ray.engine.training_progress import TrainingProgress
 from sst_ray.methods.augmentation.augment import RANDOMS_PER_IMAGE, augment
 from sst_ray.recipes.slicing import cut
 from sst_ray.runtime.inline import load_in_threads
@@ -110,11 +110,11 @@ def test_augmentation_is_separate_for_each_image_and_turns_are_exact():
 
 
 def test_a_schedule_that_runs_out_of_time_still_reaches_its_end():
-    pace = Pace(1000)
-    shares = [pace.advance()[1] for _ in range(100)]
-    pace.steps_in_time = 9
-    while not pace.finished:
-        shares.append(pace.advance()[1])
+    progress = TrainingProgress(1000)
+    shares = [progress.advance()[1] for _ in range(100)]
+    progress.steps_in_time = 9
+    while not progress.finished:
+        shares.append(progress.advance()[1])
     assert len(shares) == 109
     assert np.diff(shares[99:]) == pytest.approx(0.1)
 

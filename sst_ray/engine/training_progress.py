@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 
 @dataclass
-class Pace:
+class TrainingProgress:
+    """The place in the learning rate's schedule, which is shortened if its steps would not end in time."""
+
     steps: int  # the most that will be taken
     step: int = 0
-    done: float = 0.0  # the share of the schedule that is behind us
+    done: float = 0.0  # the share of the schedule that is done
     steps_in_time: float = math.inf  # how many more the clock allows
 
     @property
