@@ -68,6 +68,8 @@ def one_draw(embeddings, truth, sizes, each, random):
     points = space(stream)
     if judge := relatedness(space(given), points):
         points = points[judge(points)[:, 0] > 0]
+    if len(points) < 20:  # the run would deliver its baseline
+        return *[recalls(probes[0].head) @ true_mix] * 3, 0, np.nan
     propagation = spread.LabelPropagation(space(given), points)
     with mock.patch.object(spread, "estimate_mix", return_value=torch.full([len(sizes)], 1 / len(sizes))):
         evened = propagation.propagate_labels(labels.targets).head

@@ -4,6 +4,9 @@ import torch
 
 from sst_ray.methods.linear import Head
 
+_LEAST_LABELS = 8  # fewer cannot show where a class ends, so the stream is taken whole or not at all
+_LEAST_SHARE = 0.25  # of it, that must then look related
+
 
 def relatedness(labelled: torch.Tensor, stream: torch.Tensor) -> Head | None:
     """A head whose one output is positive for related images, or None if the stream looks like the labelled set.
@@ -21,4 +24,7 @@ def relatedness(labelled: torch.Tensor, stream: torch.Tensor) -> Head | None:
     if ((stream - centre) @ direction < own.quantile(0.1)).float().mean() < 0.2:
         return None
     threshold = torch.minimum(own.quantile(0.02), own.mean() - 2 * own.std())
-    return Head(direction[:, None], (-centre @ direction - threshold)[None])
+    head = Head(direction[:, None], (-centre @ direction - threshold)[None])
+    if count >= _LEAST_LABELS:
+        return head
+    return None if (head(stream) > 0).float().mean() >= _LEAST_SHARE else head.scaled(0)

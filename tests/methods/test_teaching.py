@@ -101,6 +101,14 @@ def test_unrelated_images_are_told_from_related_ones():
     assert (judge(unrelated) > 0).float().mean() < 0.02
 
 
+def test_a_handful_of_labels_take_a_stream_whole_or_not_at_all():
+    draw = clusters(3, noise=0.7)
+    (labelled, _), (related, _) = draw([2] * 3), draw([100] * 3)
+    unrelated = torch.randn(300, 48) + 2 * torch.randn(48)
+    assert relatedness(labelled, torch.cat([related, unrelated[:150]])) is None
+    assert not (relatedness(labelled, unrelated)(unrelated) > 0).any()
+
+
 def test_a_head_in_a_subspace_is_the_same_head_on_whole_embeddings():
     torch.manual_seed(0)
     embeddings = torch.randn(30, 2000) + 3
