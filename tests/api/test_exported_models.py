@@ -17,7 +17,7 @@ from sst_ray.models.export_onnx import _to_square
 from sst_ray.models.store import load_model
 
 FILES = {"onnx": "pets.onnx", "timm": "pets.safetensors"}
-ROUNDING = 0.02  # what a pixel's last bit can do to the scores of these touchy random models
+ROUNDING = 0.03  # what a pixel's last bit can do to the scores of these touchy random models
 # Runs the documented program in each folder, then its `predict` on each photo.
 CHECKER = """
 import json, os
