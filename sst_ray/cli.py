@@ -17,6 +17,7 @@ from sst_ray.redaction import redacted
 from sst_ray.tasks.registry import TASKS
 
 _SKIPPED_SHOWN = 10
+_AddArgument = Callable[..., object]
 
 
 def entry() -> None:
@@ -133,10 +134,8 @@ def _settings(assignments: list[str], *names: str) -> dict[str, Any]:
 def _list_skipped(skipped: list[dict[str, str]]) -> None:
     for entry in skipped[:_SKIPPED_SHOWN]:
         print(f"skipped {entry['key']}: {entry['cause']}", file=sys.stderr)
-    if len(skipped) > _SKIPPED_SHOWN:
-        print(
-            f"and {len(skipped) - _SKIPPED_SHOWN:,} more; `sst-ray check --all --json` lists them all", file=sys.stderr
-        )
+    if more := len(skipped[_SKIPPED_SHOWN:]):
+        print(f"and {more:,} more; `sst-ray check --all --json` lists them all", file=sys.stderr)
 
 
 def _names(text: str) -> list[str]:
@@ -172,34 +171,30 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(name: str, action: Callable[..., None], summary: str) -> Callable[..., object]:
+    def command(name: str, action: Callable[..., None], summary: str) -> _AddArgument:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         sub.register("action", None, _OneValue)
         sub.set_defaults(command=action)
         return sub.add_argument
 
-    def add_set(add: Callable[..., object]) -> None:
+    def add_set(add: _AddArgument) -> None:
         add("--set", action="append", default=[], metavar="KEY.PATH=VALUE", help="any setting; may be repeated")
 
-    def add_overwrite(add: Callable[..., object]) -> None:
-        add(
-            "--overwrite",
-            action="store_true",
-            help="also replace files that sst-ray did not write, or that were edited",
-        )
+    def add_overwrite(add: _AddArgument) -> None:
+        add("--overwrite", action="store_true", help="also replace files that were edited, or not written by sst-ray")
 
-    def add_cluster(add: Callable[..., object], workers: str) -> None:
+    def add_cluster(add: _AddArgument, workers: str) -> None:
         add("--workers", type=_positive, metavar="N", help=workers)
         add("--address", metavar="RAY_ADDRESS", help="the cluster to join")
 
-    def add_model_and_source(add: Callable[..., object]) -> None:
+    def add_model_and_source(add: _AddArgument) -> None:
         add("model", metavar="MODEL", help="a run folder, or the model/ folder in one")
         add("source", metavar="SRC", help="a path, URL, glob or brace range")
         add_cluster(add, "run on Ray Data with this many model actors")
         add("--tile", action="store_true", help="pixel tasks: cover large images with tiles instead of shrinking them")
         add_set(add)
 
-    def add_run(add: Callable[..., object], workers: str) -> None:
+    def add_run(add: _AddArgument, workers: str) -> None:
         add("--out", metavar="RUN", help="the run folder: a path or URL")
         add("--time", metavar="90s|10m|12h", help="wall-clock budget for the whole command")
         add("--max-cost", type=float, metavar="USD", help="budget in dollars; needs --price")
@@ -210,7 +205,7 @@ def _parser() -> argparse.ArgumentParser:
         add_cluster(add, workers)
         add("--dry-run", action="store_true", help="only estimate each stage's time, cost, memory and storage")
 
-    def add_training(add: Callable[..., object]) -> None:
+    def add_training(add: _AddArgument) -> None:
         add("--init", help="pretrained, scratch, a MODEL or a .safetensors file")
         add("--model", metavar="NAME", help="the timm architecture to deliver")
         add("--size", type=_positive, metavar="PX", help="its input size")

@@ -150,6 +150,24 @@ def remove_partial_files(folder: str) -> None:
 
 
 @contextlib.contextmanager
+def reading(location: str) -> Iterator[None]:
+    """Turns a failure to read what the user has named into an InputError."""
+    try:
+        yield
+    except Exception as error:
+        if not (isinstance(error, OSError) or "Credential" in type(error).__name__):
+            raise
+        cause = str(error) or type(error).__name__
+        raise InputError(f"{location} cannot be read: {cause}. Check the address and your access to it.") from error
+
+
+def exists_or_refuse(url: str) -> bool:
+    """As the first request to a store: one that cannot be reached is refused in seconds, and not after minutes."""
+    with reading(url), briefly():
+        return exists(url)
+
+
+@contextlib.contextmanager
 def writing(out: str) -> Iterator[None]:
     """Around the work that ends in `out`. A store that does not answer is refused before that work begins."""
     try:

@@ -105,8 +105,7 @@ class _Findings(NamedTuple):
 
 
 def _examine(rows: pa.Table, seconds: float | None) -> _Findings:
-    paged = {}
-    sizes: Counter[tuple[int, int]] = Counter()
+    paged, sizes = {}, Counter[tuple[int, int]]()
     by_content = defaultdict(list)
     causes: dict[int, str] = {}
     began = time.monotonic()

@@ -14,7 +14,6 @@ from sst_ray import storage
 from sst_ray.data.images.decode import decode_square, to_rgb, to_square
 from sst_ray.data.images.depth import to_8_bits
 from sst_ray.data.options import ReadOptions, as_in_training
-from sst_ray.data.sources.files import reading
 from sst_ray.devices import Precision, check_precision
 from sst_ray.errors import InputError, UnreadableImage
 from sst_ray.models.classifier import Classifier
@@ -136,7 +135,7 @@ def _is_one(images: Any) -> bool:
 def _read(url: str) -> bytes:
     if os.path.isdir(url):
         raise InputError(f"{url} is a folder. Give a list of its files, or use sst_ray.predict(model, source, out).")
-    with reading(url):
+    with storage.reading(url):
         return storage.read_bytes(url)
 
 

@@ -122,7 +122,7 @@ def of_runs(runs: list[StoredRun]) -> Table:
                 "Run": name,
                 "Status": summary["status"],
                 "Network": final["architecture"] if final else _NONE,
-                "Evaluation on": f"{final['metrics']['images']:,} {summary['judged_on']}"
+                "Judged on": f"{final['metrics']['images']:,} {summary['judged_on']}"
                 if summary["judged_on"]
                 else _NONE,
                 "Start": _value(summary.get("start"), scale),

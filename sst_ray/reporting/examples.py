@@ -46,8 +46,7 @@ def _coloured(labels: np.ndarray, encoding: Encoding) -> Image.Image:
     if encoding.kind == "normals":
         return Image.fromarray(labels)
     numbers = np.arange(256)
-    colours = np.stack([(150 + numbers * 158) % 256, 200 - numbers % 2 * 70, 240 - numbers % 3 * 45], 1).astype(
-        np.uint8
-    )
+    hue, saturation, value = (150 + numbers * 158) % 256, 200 - numbers % 2 * 70, 240 - numbers % 3 * 45
+    colours = np.stack([hue, saturation, value], 1).astype(np.uint8)
     colours[IGNORED] = 0
     return Image.frombytes("HSV", labels.shape[::-1], colours[labels].tobytes()).convert("RGB")

@@ -10,7 +10,8 @@ from sst_ray.errors import StorageError
 from sst_ray.retries import retried
 
 GONE = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
-LARGE_BLOCK_BYTES, _SMALL_BLOCK_BYTES = 16 << 20, 64 << 10
+LARGE_BLOCK_BYTES, SMALL_BLOCK_BYTES = 16 << 20, 64 << 10
+ReadAhead = Callable[[int], int]  # how many bytes a request to a store should bring, from a given position
 
 
 def read_range(url: str, start: int, end: int) -> bytes:
@@ -24,17 +25,11 @@ def read_range(url: str, start: int, end: int) -> bytes:
         raise StorageError(f"the store refuses to give {url} ({error})") from error
 
 
-def open_range(url: str, start: int, size: int, sequential: bool = True) -> BinaryIO:
-    """A range as a file of its own. A remote one that is read from end to end is fetched in large blocks."""
-    is_large = sequential and not storage.is_local(url)
-    return io.BufferedReader(_Range(url, start, size), LARGE_BLOCK_BYTES if is_large else _SMALL_BLOCK_BYTES)
-
-
-def open_reading_ahead(url: str, start: int, size: int, ahead: Callable[[int], int]) -> BinaryIO:
-    """As `open_range`, but `ahead` says how many bytes a request to a store should bring from a given position."""
+def open_range(url: str, start: int, size: int, ahead: ReadAhead = lambda _: SMALL_BLOCK_BYTES) -> BinaryIO:
+    """A byte range as a file of its own."""
     if storage.is_local(url):
-        return open_range(url, start, size)
-    return cast(BinaryIO, _ReadAhead(url, start, size, ahead))
+        return io.BufferedReader(_Range(url, start, size), SMALL_BLOCK_BYTES)
+    return cast(BinaryIO, _RemoteRange(url, start, size, ahead))
 
 
 class _Range(io.RawIOBase):
@@ -61,10 +56,10 @@ class _Range(io.RawIOBase):
         return len(data)
 
 
-class _ReadAhead(_Range):
+class _RemoteRange(_Range):
     """`BufferedReader` has one size of block. This fetches no byte twice while reads go forward."""
 
-    def __init__(self, url: str, start: int, size: int, ahead: Callable[[int], int]) -> None:
+    def __init__(self, url: str, start: int, size: int, ahead: ReadAhead) -> None:
         super().__init__(url, start, size)
         self._ahead, self._held, self._held_from = ahead, b"", 0
 
@@ -81,3 +76,5 @@ class _ReadAhead(_Range):
         data = self._held[first - self._held_from : end - self._held_from]
         self._position += len(data)
         return data
+
+    read1 = read

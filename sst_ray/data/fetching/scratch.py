@@ -102,14 +102,11 @@ def packed(items: Iterable[bytes | None]) -> Iterable[bytes]:
 def read_packed(path: str, numbers: Iterable[int]) -> Iterable[bytes]:
     with open(path, "rb", buffering=0) as file:
         last = os.fstat(file.fileno()).st_size - 8
-        (table,) = struct.unpack("<q", _read(file, last, 8))
+        (table,) = struct.unpack("<q", os.pread(file.fileno(), 8, last))
         for number in numbers:
-            start, end = struct.unpack("<2q", _read(file, (table if number >= 0 else last) + 8 * number, 16))
-            yield _read(file, start, end - start)
-
-
-def _read(file: BinaryIO, start: int, size: int) -> bytes:
-    return os.pread(file.fileno(), size, start)
+            entry = (table if number >= 0 else last) + 8 * number
+            start, end = struct.unpack("<2q", os.pread(file.fileno(), 16, entry))
+            yield os.pread(file.fileno(), end - start, start)
 
 
 def _path(name: Any) -> Path:

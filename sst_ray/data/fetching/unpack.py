@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 from sst_ray.data.fetching import scratch
-from sst_ray.data.fetching.ranges import open_range, open_reading_ahead
-from sst_ray.data.images.limits import EXPANDS_TOO_FAR
+from sst_ray.data.fetching.ranges import LARGE_BLOCK_BYTES, ReadAhead, open_range
+from sst_ray.data.limits import EXPANDS_TOO_FAR
 from sst_ray.errors import InputError, NoRoom, UnreadableImage
 
 _CHUNK_BYTES = 1 << 20
@@ -25,7 +25,7 @@ _OPENERS: dict[str, Callable[[BinaryIO], Any]] = {
 }
 
 
-class Place(NamedTuple):
+class ByteRange(NamedTuple):
     """A byte range of a file, or of what the file unpacks to."""
 
     url: str
@@ -34,16 +34,13 @@ class Place(NamedTuple):
     size: int
     unpack: str | None = None  # JSON: each step is a codec, and the start and size of the range that it expands
 
-    def open(self, sequential: bool = True) -> BinaryIO:
-        return open_range(plain_file(self.url, self.stamp, self.unpack), self.start, self.size, sequential)
+    def open(self, ahead: ReadAhead = lambda _: LARGE_BLOCK_BYTES) -> BinaryIO:
+        return open_range(plain_file(self.url, self.stamp, self.unpack), self.start, self.size, ahead)
 
-    def open_reading_ahead(self, ahead: Callable[[int], int]) -> BinaryIO:
-        return open_reading_ahead(plain_file(self.url, self.stamp, self.unpack), self.start, self.size, ahead)
-
-    def inside(self, offset: int, size: int) -> "Place":
+    def inside(self, offset: int, size: int) -> "ByteRange":
         return self._replace(start=self.start + offset, size=size)
 
-    def expanded(self, codec: str, most_bytes: float, stated_bytes: int = 0) -> "Place":
+    def expanded(self, codec: str, most_bytes: float, stated_bytes: int = 0) -> "ByteRange":
         """`stated_bytes` is the expanded size, where an archive gives it."""
         if stated_bytes > most_bytes:
             raise UnreadableImage(EXPANDS_TOO_FAR)
@@ -62,7 +59,7 @@ def plain_file(
 
     def chunks() -> Iterator[bytes]:
         written = 0
-        with Place(url, stamp, start, size, json.dumps(earlier) if earlier else None).open() as stream:
+        with ByteRange(url, stamp, start, size, json.dumps(earlier) if earlier else None).open() as stream:
             for chunk in _expand(codec, stream):
                 if (written := written + len(chunk)) > most_bytes:
                     raise UnreadableImage(EXPANDS_TOO_FAR)

@@ -16,9 +16,8 @@ from PIL import ExifTags, Image, ImageOps
 from sst_ray import storage
 from sst_ray.data.images import tiff
 from sst_ray.data.images.depth import to_8_bits
-from sst_ray.data.images.limits import check_pixels, too_many_pixels
+from sst_ray.data.limits import check_pixels, too_many_pixels
 from sst_ray.data.options import DEFAULTS, ReadOptions
-from sst_ray.data.sources.files import reading
 from sst_ray.errors import UnreadableImage
 
 pillow_heif.register_heif_opener()
@@ -36,7 +35,7 @@ def read_image(image: str | os.PathLike[str] | bytes, options: ReadOptions = DEF
     if isinstance(image, bytes):
         return np.array(decode(image, options=options))
     url = storage.absolute(image)
-    with reading(url):
+    with storage.reading(url):
         content = storage.read_bytes(url)
     try:
         return read_image(content, options)

@@ -8,10 +8,10 @@ import tifffile
 from PIL import Image, ImageOps
 from pydantic import BaseModel, ConfigDict
 
+from sst_ray.data.images.blurred_masks import DRIFT, is_flat, nearest_levels
 from sst_ray.data.images.decode import decoder_errors, open_image
-from sst_ray.data.images.limits import check_pixels
+from sst_ray.data.limits import check_pixels
 from sst_ray.data.options import ReadOptions
-from sst_ray.data.sources.masks.blur import DRIFT, is_flat, nearest_levels
 from sst_ray.errors import UnreadableImage
 
 IGNORED = 255  # in arrays of class numbers

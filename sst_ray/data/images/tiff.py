@@ -7,7 +7,7 @@ import numpy as np
 import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
-from sst_ray.data.images.limits import check_pixels
+from sst_ray.data.limits import check_pixels
 from sst_ray.data.options import ReadOptions
 from sst_ray.errors import UnreadableImage
 

@@ -1,4 +1,4 @@
-"""Class names that are not what they seem: two spellings of one class, several labels in one, or no label at all."""
+"""Checks class names for two spellings of one class, several labels in one name, and names that mean no label."""
 
 import re
 import unicodedata

@@ -13,10 +13,9 @@ import pyarrow as pa
 
 from sst_ray import storage
 from sst_ray.data import large
-from sst_ray.data.fetching.unpack import Place
+from sst_ray.data.fetching.unpack import ByteRange
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.rows import SCHEMA, File, Skipped, make_rows
-from sst_ray.data.sources.files import reading
 from sst_ray.data.sources.names import distinct, is_image, is_parquet, is_shard
 from sst_ray.data.sources.readers import archive, packed, parquet
 from sst_ray.data.sources.readers.archive import Inner
@@ -175,8 +174,8 @@ class Group:
         return [replace(self, inner=list(shards)) for _, shards in runs]
 
     def _index(self, file: File) -> tuple[Contents, list[Inner]]:
-        place = Place(file.url, file.stamp, 0, file.size)
-        with reading(file.url):
+        place = ByteRange(file.url, file.stamp, 0, file.size)
+        with storage.reading(file.url):
             if self.inner:
                 found = Contents(self.source)
                 for shard in self.inner:

@@ -16,9 +16,10 @@ from fsspec.utils import glob_translate
 from sst_ray import storage
 from sst_ray.data.rows import File
 from sst_ray.data.sources import braces
-from sst_ray.data.sources.names import is_litter, safe_key
+from sst_ray.data.sources.names import is_litter, safe_key, shared_start
 from sst_ray.errors import InputError
-from sst_ray.retries import REQUESTS_AT_ONCE, briefly, retried
+from sst_ray.retries import REQUESTS_AT_ONCE, retried
+from sst_ray.storage import reading
 from sst_ray.stores.addresses import is_signed, is_web
 from sst_ray.threads import map_ahead
 
@@ -30,9 +31,8 @@ Entry = tuple[str, int, str]  # a file's URL, size and stamp
 
 def find_files(source: str) -> list[File]:
     """The files of a path, URL, glob or brace range, in the order of their names."""
+    is_literal = storage.exists_or_refuse(source)
     with reading(source):
-        with briefly():
-            is_literal = storage.exists(source)
         folder, pattern = (source, None) if is_literal else _split(source)
         entries = _walk(source) if pattern is None else _matches(folder, pattern)
         found = {url: (size, stamp) for url, size, stamp in entries}
@@ -51,7 +51,7 @@ def look_up(urls: Iterable[str], base: str) -> list[File]:
             found[url] = _describe(url)
     for wanted in by_bucket.values():
         if not is_web(min(wanted)):  # a web server cannot be listed
-            _make_contact(storage.absolute(min(wanted)))  # which refuses a password
+            storage.exists_or_refuse(storage.absolute(min(wanted)))  # which refuses a password
             folder = _shared_folder(min(wanted), max(wanted))
             with reading(folder):
                 found |= {entry[0]: entry for entry in _walk(folder) if entry[0] in wanted}
@@ -67,25 +67,8 @@ def look_up_on_web(names: dict[str, str]) -> list[File]:
         return []
 
     urls = sorted(names, key=names.__getitem__)
-    _make_contact(urls[0])
+    storage.exists_or_refuse(urls[0])
     return [file for found in map_ahead(look_up_one, urls, REQUESTS_AT_ONCE) for file in found]
-
-
-def _make_contact(url: str) -> None:
-    """A store that cannot be reached is refused in seconds. Later requests wait for minutes."""
-    with reading(url), briefly():
-        storage.exists(url)
-
-
-@contextlib.contextmanager
-def reading(location: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if not (isinstance(error, OSError) or "Credential" in type(error).__name__):
-            raise
-        cause = str(error) or type(error).__name__
-        raise InputError(f"{location} cannot be read: {cause}. Check the address and your access to it.") from error
 
 
 def _name_below(base: str, url: str) -> str:
@@ -96,8 +79,7 @@ def _name_below(base: str, url: str) -> str:
 
 
 def _shared_folder(first: str, second: str) -> str:
-    steps = zip(first.split("/")[:-1], second.split("/")[:-1], strict=False)
-    return "/".join(step for step, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], steps))
+    return "/".join(shared_start([first.split("/")[:-1], second.split("/")[:-1]]))
 
 
 def _split(source: str) -> tuple[str, str]:

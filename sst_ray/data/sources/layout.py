@@ -15,11 +15,12 @@ from sst_ray.data.sources.lists import cub
 from sst_ray.data.sources.lists.cells import is_fraction
 from sst_ray.data.sources.lists.labels import ListLabels
 from sst_ray.data.sources.lists.listed_files import stored_files, web_files
-from sst_ray.data.sources.lists.selection import REMEDIES, Document, UnusedFiles, chosen, read_documents, worth_reading
+from sst_ray.data.sources.lists.selection import REMEDIES, Document, chosen, read_documents, worth_reading
 from sst_ray.data.sources.masks import stray
 from sst_ray.data.sources.names import is_parquet, is_picture, is_text_list, some
 from sst_ray.data.sources.readers import webdataset
 from sst_ray.data.sources.readers.member import DOCUMENT, Contents
+from sst_ray.data.sources.unused import UnusedFiles
 from sst_ray.errors import InputError
 
 _COMPANIONS = {".txt", ".json", ".md", ".cls"}  # not worth counting

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import takewhile
 
 IMAGE_ENDINGS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff"),
@@ -97,6 +98,11 @@ def is_unsupported(name: str) -> bool:
 
 def without_ending(name: str) -> str:
     return re.sub(r"(?i)(\.tar)?\.[a-z0-9]+$", "", name)
+
+
+def shared_start(paths: list[list[str]]) -> list[str]:
+    """The steps that all the paths begin with."""
+    return [steps[0] for steps in takewhile(lambda steps: len(set(steps)) == 1, zip(*paths, strict=False))]
 
 
 def safe_key(name: str) -> str:

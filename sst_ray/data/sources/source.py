@@ -4,8 +4,8 @@ from sst_ray.data.options import DEFAULTS, ReadOptions, Role
 from sst_ray.data.rows import Listing, counts, with_columns
 from sst_ray.data.sources import parts, tiff_pages
 from sst_ray.data.sources.layout import list_all_parts
-from sst_ray.data.sources.lists.selection import NOT_USED
 from sst_ray.data.sources.readers import vision
+from sst_ray.data.sources.unused import NOT_USED
 from sst_ray.errors import InputError
 
 _NEED_LABELS = ("labeled", "val", "test")

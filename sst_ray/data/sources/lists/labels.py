@@ -11,9 +11,10 @@ from sst_ray.data.sources.lists import selection, splits
 from sst_ray.data.sources.lists.cells import counts_up, read_lines
 from sst_ray.data.sources.lists.lookup import ImageLookup
 from sst_ray.data.sources.lists.parsing import ParsedList, parse_list
-from sst_ray.data.sources.lists.selection import CHOOSE, GUESSES, Document, UnusedFiles
+from sst_ray.data.sources.lists.selection import CHOOSE, GUESSES, Document
 from sst_ray.data.sources.names import some
 from sst_ray.data.sources.parts import most_held_out
+from sst_ray.data.sources.unused import UnusedFiles
 from sst_ray.errors import InputError
 
 CONFLICT = "it is listed with conflicting labels"

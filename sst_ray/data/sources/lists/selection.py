@@ -1,7 +1,6 @@
-"""Which of the files among a source's images are read as lists, and the notes that name all the others."""
+"""Chooses which of the files among a source's images are read as lists."""
 
 import posixpath
-from collections import defaultdict
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -13,17 +12,11 @@ from sst_ray.data import large
 from sst_ray.data.fetching.fetch import fetch
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.rows import counts, values
+from sst_ray.data.sources import names
 from sst_ray.data.sources.lists.cells import Line
 from sst_ray.data.sources.lists.columns import normalized
-from sst_ray.data.sources.names import (
-    is_document,
-    is_json,
-    is_parquet,
-    is_text_list,
-    some,
-    suggests_list,
-    without_ending,
-)
+from sst_ray.data.sources.names import is_parquet, some, without_ending
+from sst_ray.data.sources.unused import ONE_FOR_EACH, UnusedFiles
 from sst_ray.errors import InputError, UnreadableImage
 
 _SAVE_AS_CSV = 'If the labels are in the spreadsheet, save it as "CSV UTF-8".'
@@ -33,9 +26,6 @@ REMEDIES = {
 }
 _CONVERT = "If the labels are there, write them as a CSV with the columns file and label."
 CHOOSE = "To take labels from such a list, add --set read.labels=NAME."
-NOT_USED = "not used, as"
-_ONE_FOR_EACH = "labels are not read from a file for each image"
-_MOST_NAMED, _EXAMPLES = 20, 3
 # A list is tried on the strength of its name only where that costs little.
 _MOST_IMAGES_TO_TRY, _MOST_JSON_BYTES_TO_TRY = 500_000, 32 << 20
 STEM = r"^.*/|\.[^./]*$"  # what to take from a key to leave its stem
@@ -48,34 +38,11 @@ GUESSES = "a model's guesses are not labels"
 
 
 class Document(NamedTuple):
+    """A file of a source that is not an image."""
+
     key: str
     folder: str  # the path or URL that its cells are relative to
     content: bytes
-
-
-class UnusedFiles:
-    """The files that may hold labels and gave none, by the reason."""
-
-    def __init__(self) -> None:
-        self._keys: dict[tuple[str, str, str], list[str]] = defaultdict(list)
-
-    def add(self, key: str, reason: str, remedy: str = "", what: str = "") -> None:
-        """`what`, such as "The labels in ", says that the rest of the file is used."""
-        self._keys[reason, remedy, what].append(key)
-
-    def __contains__(self, key: str) -> bool:
-        return any(key in keys for keys in self._keys.values())
-
-    def notes(self) -> list[str]:
-        notes = []
-        for (reason, remedy, what), keys in self._keys.items():
-            if reason == _ONE_FOR_EACH:  # only the first of those are known
-                subject, others = f"Files such as {some(keys[:_EXAMPLES])} are", ""
-            else:
-                subject, others = f"{what}{keys[0]} {'are' if what else 'is'}", some(keys[1:], _MOST_NAMED)
-            sentences = [f"{subject} {NOT_USED} {reason}.", others and f"The same goes for {others}.", remedy]
-            notes.append(" ".join(filter(None, sentences)))
-        return notes
 
 
 def read_documents(source: str, rows: pa.Table, image_folder: str | None = None) -> list[Document]:
@@ -102,9 +69,9 @@ def worth_reading(rows: pa.Table, images: pa.Table, options: ReadOptions, unused
         unused.add(run, "it is a run folder")
     wanted = []
     for key, url, size in zip(keys, values(rows["file"]), values(rows["size"]), strict=True):
-        is_list = is_parquet(key) or is_text_list(key)
-        is_cheap = len(images) <= _MOST_IMAGES_TO_TRY and not (is_json(key) and size > _MOST_JSON_BYTES_TO_TRY)
-        is_likely = is_plainly_a_list(key) or (suggests_list(key) and is_cheap and key not in sidecars)
+        is_list = is_parquet(key) or names.is_text_list(key)
+        is_cheap = len(images) <= _MOST_IMAGES_TO_TRY and not (names.is_json(key) and size > _MOST_JSON_BYTES_TO_TRY)
+        is_likely = is_plainly_a_list(key) or (names.suggests_list(key) and is_cheap and key not in sidecars)
         # Beside each numbered tar, img2dataset writes a table of what is also in the tar.
         is_twin = is_parquet(url) and without_ending(url) in tars
         is_in_run = key.startswith(runs)
@@ -112,7 +79,7 @@ def worth_reading(rows: pa.Table, images: pa.Table, options: ReadOptions, unused
         if wanted[-1] or is_in_run or (is_twin and without_ending(posixpath.basename(key)).isdecimal()):
             continue
         if key in sidecars:
-            unused.add(key, _ONE_FOR_EACH, _CONVERT)
+            unused.add(key, ONE_FOR_EACH, _CONVERT)
         elif is_list:
             unused.add(key, "nothing shows that it is a list of labels", CHOOSE)
         else:
@@ -122,7 +89,7 @@ def worth_reading(rows: pa.Table, images: pa.Table, options: ReadOptions, unused
 
 
 def is_plainly_a_list(key: str) -> bool:
-    return is_parquet(key) or is_document(key)
+    return is_parquet(key) or names.is_document(key)
 
 
 def is_named(key: str, options: ReadOptions) -> bool:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from sst_ray.data.images.blurred_masks import DRIFT
 from sst_ray.data.images.encoding import GREY, IGNORED, NO_VALUE, Encoding, Kind
-from sst_ray.data.sources.masks.blur import DRIFT
 from sst_ray.data.sources.masks.class_tables import ClassTable, means_ignore, means_void
 from sst_ray.data.sources.masks.values import MaskValues
 from sst_ray.data.sources.names import some

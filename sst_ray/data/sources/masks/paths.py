@@ -7,7 +7,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from typing import Literal, NamedTuple
 
-from sst_ray.data.sources.names import is_image, without_ending
+from sst_ray.data.sources.names import is_image, shared_start, without_ending
 from sst_ray.data.sources.parts import part_named
 
 Side = Literal["image", "label", "other"]
@@ -43,7 +43,7 @@ class PicturePath(NamedTuple):
 
 def parse(keys: list[str]) -> list[PicturePath]:
     steps = [unicodedata.normalize("NFC", key).split("/") for key in keys]
-    shared = len(_shared_start([own[:-1] for own in steps]))
+    shared = len(shared_start([own[:-1] for own in steps]))
     stems = [without_ending(own[-1]) for own in steps]
     tails = [(key.rpartition("/")[0], "".join(_TAIL.findall(stem))) for key, stem in zip(keys, stems, strict=True)]
     in_folder, with_tail = Counter(folder for folder, _ in tails), Counter(tails)
@@ -96,15 +96,11 @@ def without_shared_endings(paths: dict[int, PicturePath]) -> dict[int, str]:
     stems: dict[int, str] = {}
     for members in by_series.values():
         pieces = [re.split(r"[-_. ]", paths[at].stem) for at in members]
-        shared = _shared_start([own[:0:-1] for own in pieces])
+        shared = shared_start([own[:0:-1] for own in pieces])
         if len(members) == 1:  # of a single file, numbers cannot be taken for such an ending
             shared = list(itertools.takewhile(lambda piece: piece[:1].isalpha(), shared))
         stems |= {at: " ".join(own[: len(own) - len(shared)]) for at, own in zip(members, pieces, strict=True)}
     return stems
-
-
-def _shared_start(lists: list[list[str]]) -> list[str]:
-    return [own[0] for own in itertools.takewhile(lambda own: len(set(own)) == 1, zip(*lists, strict=False))]
 
 
 @functools.lru_cache(4096)

@@ -15,7 +15,6 @@ from sst_ray.data.sources.lists.cells import Line, decode_text, read_lines
 from sst_ray.data.sources.lists.lookup import ImageLookup
 from sst_ray.data.sources.lists.selection import (
     Document,
-    UnusedFiles,
     is_plainly_a_list,
     named_like_images,
     read_documents,
@@ -26,6 +25,7 @@ from sst_ray.data.sources.masks.matching import Pairing, pair
 from sst_ray.data.sources.masks.paths import PicturePath, parse
 from sst_ray.data.sources.names import is_archive, is_image, is_picture
 from sst_ray.data.sources.parts import take_split
+from sst_ray.data.sources.unused import UnusedFiles
 from sst_ray.errors import InputError
 
 _MOST_LIST_BYTES = 16 << 20

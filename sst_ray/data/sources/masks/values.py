@@ -4,8 +4,8 @@ from collections import Counter
 
 import numpy as np
 
+from sst_ray.data.images.blurred_masks import DRIFT, Areas, histogram
 from sst_ray.data.images.encoding import GREY, IGNORED, Encoding, Kind, Mask
-from sst_ray.data.sources.masks.blur import DRIFT, Areas, histogram
 from sst_ray.errors import InputError
 
 _MOST_VALUES, _FEW_VALUES = 4096, 40

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 from sst_ray.data.fetching.ranges import LARGE_BLOCK_BYTES
-from sst_ray.data.fetching.unpack import Place, inflate
-from sst_ray.data.images.limits import EXPANDS_TOO_FAR, MAX_NESTING, most_expanded_bytes
+from sst_ray.data.fetching.unpack import ByteRange, inflate
+from sst_ray.data.limits import EXPANDS_TOO_FAR, MAX_NESTING, most_expanded_bytes
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.rows import make_rows
 from sst_ray.data.sources.names import distinct, is_image, is_litter, is_parquet, is_shard, safe_key
@@ -28,7 +28,9 @@ class Inner(NamedTuple):
     allowance: int  # bytes that it may unpack, over all levels
 
 
-def index(source: str, name: str, place: Place, options: ReadOptions, is_whole: bool) -> tuple[Contents, list[Inner]]:
+def index(
+    source: str, name: str, place: ByteRange, options: ReadOptions, is_whole: bool
+) -> tuple[Contents, list[Inner]]:
     """Unless `is_whole`, the shards inside an uncompressed archive are only found, and left to `index_inner`."""
     allowance = most_expanded_bytes(place.size)
     reader = _Reader(source, name, options, allowance)
@@ -45,7 +47,7 @@ def index(source: str, name: str, place: Place, options: ReadOptions, is_whole: 
     return reader.contents, list(map(Inner, left, left.values(), shares))
 
 
-def index_inner(source: str, inner: Inner, outer: Place, options: ReadOptions) -> Contents:
+def index_inner(source: str, inner: Inner, outer: ByteRange, options: ReadOptions) -> Contents:
     reader = _Reader(source, inner.key, options, inner.allowance)
     with reader.skipping_on_error():
         reader.read_inner(inner.key, inner.member, outer, 1)
@@ -83,10 +85,10 @@ class _Reader:
             self.contents = Contents(self.contents.source)
             self.contents.skip(self._name, str(error))
 
-    def read_own(self, name: str, place: Place) -> tuple[Place, dict[str, Member]]:
+    def read_own(self, name: str, place: ByteRange) -> tuple[ByteRange, dict[str, Member]]:
         """Adds an archive's images. Returns where its plain bytes are, and the shards inside it."""
         ahead = _Lookahead()
-        with place.open_reading_ahead(ahead) as stream:
+        with place.open(ahead) as stream:
             start = stream.read(16)
             kind = next((kind for kind, signature in _SIGNATURES.items() if re.match(signature, start)), "tar")
             if kind in ("tar", "zip"):
@@ -95,7 +97,7 @@ class _Reader:
         with place.open() as stream:
             return place, self._read_members(name, "tar", place, stream, ahead)
 
-    def read_inner(self, key: str, member: Member, outer: Place, depth: int) -> None:
+    def read_inner(self, key: str, member: Member, outer: ByteRange, depth: int) -> None:
         """Adds the images of a shard inside the archive `outer`, which is nested `depth` deep."""
         if member.flaw or depth == MAX_NESTING:
             self.contents.skip(key, member.flaw or f"archives are nested over the limit of {MAX_NESTING} deep")
@@ -113,7 +115,7 @@ class _Reader:
             self.read_inner(inner_key, inner_member, plain, depth + 1)
 
     def _read_members(
-        self, name: str, kind: str, place: Place, stream: BinaryIO, ahead: _Lookahead
+        self, name: str, kind: str, place: ByteRange, stream: BinaryIO, ahead: _Lookahead
     ) -> dict[str, Member]:
         """Adds the rows of one archive, and returns the shards inside it."""
         kept, inner, beside, sidecars = [], [], [], webdataset.Sidecars(self._options)
@@ -159,7 +161,7 @@ class _Reader:
         self.contents.tables.append(rows)
         return {key: inner[at][1] for at, key in enumerate(distinct(key for key, _ in inner))}
 
-    def _expand(self, place: Place, codec: str, stated_bytes: int = 0) -> Place:
+    def _expand(self, place: ByteRange, codec: str, stated_bytes: int = 0) -> ByteRange:
         expanded = place.expanded(codec, self._allowance, stated_bytes)
         self._spend(expanded.size)
         return expanded

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from sst_ray.data.images.limits import too_many_bytes
+from sst_ray.data.limits import too_many_bytes
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.rows import Skipped
 from sst_ray.data.sources.names import is_document, is_image, is_unsupported, may_hold_labels, suggests_list

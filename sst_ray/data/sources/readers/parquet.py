@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 
 from sst_ray import storage
 from sst_ray.data.fetching import scratch
-from sst_ray.data.fetching.ranges import open_range
-from sst_ray.data.fetching.unpack import Place
+from sst_ray.data.fetching.ranges import SMALL_BLOCK_BYTES, open_range
+from sst_ray.data.fetching.unpack import ByteRange
 from sst_ray.data.options import ReadOptions
 from sst_ray.data.rows import make_rows, values
 from sst_ray.data.sources.lists.columns import image_columns, label_columns, part_columns, which_label
@@ -26,11 +26,11 @@ from sst_ray.retries import retried
 _BATCH_ROWS = 64
 
 
-def index(source: str, name: str, place: Place, options: ReadOptions) -> Contents:
+def index(source: str, name: str, place: ByteRange, options: ReadOptions) -> Contents:
     contents = Contents(source)
     rows_here = functools.partial(make_rows, source=source, file=place.url, stamp=place.stamp, unpack=place.unpack)
     try:
-        with place.open(sequential=False) as stream, _damage():
+        with place.open(lambda _: SMALL_BLOCK_BYTES) as stream, _damage():
             parquet = pq.ParquetFile(stream)
             column = _image_column(name, parquet.schema_arrow, options)
             if column is None:  # a list, or the metadata that img2dataset writes beside each shard
@@ -80,7 +80,7 @@ def _read_group(
 
 def _open(url: str) -> pq.ParquetFile:
     fs, path = storage.filesystem(url)
-    stream = open_range(url, 0, retried(lambda: fs.size(path), url), sequential=False)
+    stream = open_range(url, 0, retried(lambda: fs.size(path), url))
     return pq.ParquetFile(stream, buffer_size=1 << 22, pre_buffer=False)
 
 

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pytest
 from made_sources import build, labels, listed, noise, parquet_of, picture, tar_of, zip_of
 
+from sst_ray.data import limits
 from sst_ray.data.fetching import scratch
 from sst_ray.data.fetching.fetch import fetch
-from sst_ray.data.images import limits
 from sst_ray.data.images.load import load, typical_side
 from sst_ray.data.rows import skipped_rows, split
 from sst_ray.data.sources.readers import parquet
