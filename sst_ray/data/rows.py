@@ -1,7 +1,7 @@
 """The table that says where each image is. Every layout becomes one, and all later steps work on it."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -123,6 +123,17 @@ def some_files(rows: pa.Table) -> list[str]:
     spots = np.unique(np.linspace(0, len(rows) - 1, min(len(rows), 16), dtype=int)).tolist()
     columns = [rows[name] for name in ("file", f"{_TARGET}file") if name in rows.column_names]
     return sorted({column[at].as_py() for column in columns for at in spots} - {None})
+
+
+def with_stems(rows: pa.Table, stems: Iterable[str]) -> dict[str, list[int]]:
+    """For each of these stems that some key has, the numbers of those rows."""
+    wanted, found = pa.array(set(stems), pa.string()), defaultdict(list)
+    for number, part in enumerate(large.parts(rows) if len(wanted) else []):
+        own = pc.replace_substring_regex(part["key"].cast(pa.string()), r"^.*/|\.[^./]*$", "")
+        places = np.flatnonzero(pc.is_in(own, wanted))
+        for at, stem in zip(places.tolist(), values(own.take(places)), strict=True):
+            found[stem].append(number * large.PART_ROWS + at)
+    return found
 
 
 def without(rows: pa.Table, causes: dict[int, str]) -> pa.Table:

@@ -84,6 +84,14 @@ def test_listing_does_not_cost_a_request_for_each_image(store, form):
     assert len(store.requests) <= 6
 
 
+@pytest.mark.parametrize("name", ["a.tar", "a.zip", "a.tar.gz"])
+def test_shards_inside_a_remote_archive(store, name):
+    inner = {"a.parquet": parquet_of({"image": [picture(1)]}), "b.zip": zip_of({"1.png": picture(1)})}
+    forms = {"a.tar": tar_of(inner), "a.zip": zip_of(inner), "a.tar.gz": gzip.compress(tar_of(inner))}
+    store.pipe(f"/bucket/{name}", forms[name])
+    np.testing.assert_array_equal(load(listed("counted://bucket").rows, 8).pixels, [noise(1)] * 2)
+
+
 @pytest.mark.parametrize("name", ["1.png", "a.tar", "a.parquet"])
 def test_a_read_that_times_out_is_tried_again(store, name):
     forms = {

@@ -5,13 +5,11 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sst_ray import storage
-from sst_ray.data import large
 from sst_ray.data.fetching.fetch import fetch
 from sst_ray.data.options import ReadOptions
-from sst_ray.data.rows import counts, values
+from sst_ray.data.rows import counts, values, with_stems
 from sst_ray.data.sources import names
 from sst_ray.data.sources.lists.cells import Line
 from sst_ray.data.sources.lists.columns import normalized
@@ -28,7 +26,6 @@ _CONVERT = "If the labels are there, write them as a CSV with the columns file a
 CHOOSE = "To take labels from such a list, add --set read.labels=NAME."
 # A list is tried on the strength of its name only where that costs little.
 _MOST_IMAGES_TO_TRY, _MOST_JSON_BYTES_TO_TRY = 500_000, 32 << 20
-STEM = r"^.*/|\.[^./]*$"  # what to take from a key to leave its stem
 _HEADER_LINES = 5
 # The columns of the tables that sst-ray writes, as `normalized` gives them.
 _PREDICTIONS = {"key", "label", "score"}
@@ -130,13 +127,9 @@ def _run_folders(keys: list[str]) -> tuple[str, ...]:
 
 def named_like_images(keys: list[str], images: pa.Table) -> set[str]:
     """Those keys that have the stem of an image, as a caption or a file of boxes does."""
-    if not keys:
-        return set()
-    stems, found = pc.replace_substring_regex(pa.array(keys), STEM, ""), set()
-    for part in large.parts(images):
-        own = pc.replace_substring_regex(part["key"].cast(pa.string()), STEM, "")
-        found.update(values(own.filter(pc.is_in(own, stems))))
-    return {key for key, stem in zip(keys, stems.to_pylist(), strict=True) if stem in found}
+    stems = {key: posixpath.splitext(posixpath.basename(key))[0] for key in keys}
+    found = with_stems(images, stems.values())
+    return {key for key, stem in stems.items() if stem in found}
 
 
 def own_output(lines: list[Line], options: ReadOptions) -> str | None:

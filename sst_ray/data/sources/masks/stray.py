@@ -13,8 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sst_ray.data import large
-from sst_ray.data.rows import Listing, counts, values
-from sst_ray.data.sources.lists.selection import STEM
+from sst_ray.data.rows import Listing, counts, values, with_stems
 from sst_ray.data.sources.masks.appearance import look_like_masks, look_like_masks_of
 from sst_ray.data.sources.masks.matching import pair
 from sst_ray.data.sources.masks.paths import MASK_WORDS, parse, side_of
@@ -82,15 +81,7 @@ def _marked(rows: pa.Table) -> Iterator[_Group]:
                 groups["name", mark[1].lower()][at] = stem[: mark.start()] + stem[mark.end() :]
             elif marks := _FOLDER.findall(key):
                 groups["folder", marks[-1].lower()][at] = stem
-    if not groups:
-        return
-    stems = pa.array({stem for group in groups.values() for stem in group.values()}, pa.string())
-    by_stem = defaultdict(list)
-    for start, keys in _keys(rows):
-        own = pc.replace_substring_regex(keys, STEM, "")
-        places = np.flatnonzero(pc.is_in(own, stems))
-        for at, stem in zip((start + places).tolist(), values(own.take(places)), strict=True):
-            by_stem[stem].append(at)
+    by_stem = with_stems(rows, (stem for group in groups.values() for stem in group.values()))
     for (kind, _), group in groups.items():
         images = {stem: next((at for at in by_stem[stem] if at not in group), None) for stem in set(group.values())}
         pairs = [(at, image) for at, stem in group.items() if (image := images[stem]) is not None]
