@@ -1,6 +1,6 @@
 """Runs work on files that needs no model, such as indexing and packing, as Ray tasks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from sst_ray.runtime.cluster import connect, node_resources
@@ -27,7 +27,8 @@ def run_file_tasks(
         refuse_unshared([], folder)
         task: Any = ray.remote(max_retries=-1, scheduling_strategy="SPREAD")(_call)  # a lost node's are run again
         at_once = 2 * sum(cores_of(node_resources()))  # the autoscaler adds nodes for those that wait
-        counts, images = ray.util.map_unordered(task, calls, backpressure_size=at_once, chunk_size=1), 0
+        counts: Iterator[Any] = ray.util.map_unordered(task, calls, backpressure_size=at_once, chunk_size=1)
+        images = 0
         with unwrapped_errors():
             for done, count in enumerate(counts, 1):
                 images += count

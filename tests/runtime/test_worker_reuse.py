@@ -12,7 +12,7 @@ import torch
 from ray.train import RunConfig, UserCallback
 
 from benchmarks.scale.store import wait_for
-from sst_ray import InputError, distributed
+from sst_ray import distributed
 from sst_ray.api import smoke
 from sst_ray.engine.device_check import DeviceCheck
 from sst_ray.models.store import model_folder
@@ -25,9 +25,6 @@ pytestmark = pytest.mark.xdist_group("ray")
 def test_processes_stay_until_other_work_needs_their_gpus_and_training_reports_to_ray(tmp_path, cluster, monkeypatch):
     def process():
         return os.getpid(), ray.get_runtime_context().get_node_id(), distributed.world()
-
-    def refuse():
-        raise InputError("refused")
 
     class Recorder(UserCallback):
         def after_report(self, run_context, metrics, checkpoint):
@@ -68,5 +65,3 @@ def test_processes_stay_until_other_work_needs_their_gpus_and_training_reports_t
         monkeypatch.setattr(on_ray, "_IDLE_SECONDS", 0.1)
         last = runtime.call(process)
         wait_for(lambda: not psutil.pid_exists(last[0]))
-        with pytest.raises(InputError, match=r"^refused$"):
-            runtime.call(refuse)

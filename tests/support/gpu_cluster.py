@@ -25,6 +25,7 @@ from ray.cluster_utils import Cluster
 from ray.core.generated.autoscaler_pb2 import AutoscalingState, NodeStatus
 from ray.core.generated.instance_manager_pb2 import Instance, NodeKind
 from s3fs import S3FileSystem
+from server_fixtures import QUICK_TRAINER
 
 from benchmarks.scale.store import Relay, free_port, s3_server
 
@@ -148,7 +149,7 @@ def gpu_cluster(folder):
     (head_only := folder / "head").mkdir()
     with s3_server(folder / "weed") as (fs, environment, relay):
         relay.delay, relay.trouble, port = 0.005, 0.005, free_port()
-        environment |= {
+        environment |= QUICK_TRAINER | {
             "PATH": f"{BIN}:{os.environ['PATH']}",
             "CUDA_VISIBLE_DEVICES": "0",
             "RAY_DATA_MIN_GAP_BETWEEN_AUTOSCALING_REQUESTS": "0",  # so that short pools make their requests too

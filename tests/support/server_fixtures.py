@@ -9,6 +9,9 @@ import pytest
 
 from benchmarks.scale.store import s3_server
 
+# One process fewer to start with each trainer, and an earlier notice of its end.
+QUICK_TRAINER = {"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0", "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5"}
+
 
 @pytest.fixture
 def cluster(monkeypatch):
@@ -16,7 +19,8 @@ def cluster(monkeypatch):
     from ray.cluster_utils import Cluster
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        monkeypatch.setenv("RAY_TMPDIR", scratch)
+        for name, value in (QUICK_TRAINER | {"RAY_TMPDIR": scratch}).items():
+            monkeypatch.setenv(name, value)
         quick_verdicts = {"health_check_period_ms": 1000, "health_check_initial_delay_ms": 1000}
         head = {"num_cpus": 1, "include_dashboard": False, "_system_config": quick_verdicts}
         cluster = Cluster(initialize_head=True, head_node_args=head)
