@@ -22,8 +22,8 @@ from sst_ray.methods.linear import Space
 from sst_ray.methods.probe import tap_choices
 from sst_ray.methods.relatedness import relatedness
 from sst_ray.models.store import load_model
-from sst_ray.recipes.classify.run import labels_of
-from sst_ray.recipes.classify.teacher import embeddings_of
+from sst_ray.recipes.classify.backbone import embeddings_of
+from sst_ray.recipes.classify.task import labels_of
 from sst_ray.run.labelling import in_order_of
 from sst_ray.tasks.image_predictor import ImagePredictor
 from sst_ray.tasks.targets import class_numbers

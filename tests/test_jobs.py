@@ -14,7 +14,7 @@ import yaml
 from sst_ray.cli import _parser
 from sst_ray.config.resolve import continual_settings, gather, train_settings
 from sst_ray.config.sweep import sweep_settings
-from sst_ray.recipes.continual.tasks import objective_options
+from sst_ray.planning.continual import objective_options
 
 ROOT = Path(__file__).parents[1]
 PAPER = ROOT / "jobs/paper"

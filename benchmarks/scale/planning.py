@@ -88,20 +88,20 @@ def _plan(folder: str, labeled: str, images: int) -> list[float]:
 
     from sst_ray.config.resolve import train_settings
     from sst_ray.data.rows import fingerprint
-    from sst_ray.recipes.session import recipe_for
-    from sst_ray.recipes.slicing import cut
+    from sst_ray.planning.slices import cut
+    from sst_ray.recipes.command import list_inputs
     from sst_ray.run.inputs import Sources
-    from sst_ray.run.plan import plan_phases
+    from sst_ray.run.plan import StoredPlan
 
     imports = _peak_megabytes()
     rounds = [{"images": round(share * images)} for share in SLICES]
     places = {"labeled": labeled, "unlabeled": f"{folder}/shards", "out": f"{folder}/run"}
     settings = train_settings({**places, "preset": "paper", "rounds": rounds})
-    inputs = recipe_for(settings).read_inputs(settings, Sources(settings, f"{folder}/index"))
+    inputs = list_inputs(settings, Sources(settings, f"{folder}/index"))
     for segment in inputs.stream:
         segment.freeze()
-    (phase,) = plan_phases(settings, inputs, time.time())
-    slices = [rows for _, rows in cut(phase.segments, settings.rounds, settings.rounds[-1])]
+    plan = StoredPlan(settings, inputs)
+    slices = [plan.rows(part) for _, part in cut(plan.segment_sizes[0], settings.rounds, settings.rounds[-1])]
     assert len({fingerprint(rows) for rows in slices}) == len(SLICES)
     seconds = time.time() - psutil.Process().create_time()
     return [seconds, _peak_megabytes(), imports, _fetched_share(slices[-1])]

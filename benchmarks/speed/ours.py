@@ -31,7 +31,7 @@ from sst_ray.engine.predictor import Job, Outputs, Predictor
 from sst_ray.models.description import Description
 from sst_ray.models.origins import Origin
 from sst_ray.models.store import load_network, model_folder, save_model
-from sst_ray.recipes.continual.tasks import objective_options
+from sst_ray.planning.continual import objective_options
 from sst_ray.run.labelling import SOFT_TOP
 from sst_ray.runtime.base import PredictRequest, Runtime
 from sst_ray.runtime.decoding import load_with_ray_data

@@ -43,10 +43,10 @@ def _run(command: str, given: dict[str, Any], dry_run: bool, started: float) -> 
     settings = SETTINGS_OF[command](given)
     refuse_dropped([settings])
     if dry_run:
-        from sst_ray.recipes.estimates import estimate
+        from sst_ray.recipes.dry_run import dry_run as estimate
 
         return estimate(settings)
     with claimed(settings.out, command, settings.sources):
-        from sst_ray.recipes.session import carry_out
+        from sst_ray.recipes.command import run_command
 
-        return carry_out(settings, started)
+        return run_command(settings, started)

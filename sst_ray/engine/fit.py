@@ -46,7 +46,6 @@ class Fit(WorkerStage):
     schedule: Schedule
     objective: str = "supervised"
     options: dict[str, Any] = field(default_factory=dict)  # the objective's own, as JSON
-    seconds: float = math.inf  # what the plan allows it. Like the deadline, this is no part of the key
     seed: int
     precision: Precision = "auto"
     checkpoint_seconds: float = 120
@@ -162,7 +161,7 @@ class Fit(WorkerStage):
             checkpoint_seconds=self.checkpoint_seconds,
             precision=self.precision,
             deadline=self.deadline,
-            seconds=min(self.seconds, self.schedule.seconds or math.inf),
+            seconds=self.schedule.seconds or math.inf,
         )
         with contextlib.ExitStack() as stack:
 

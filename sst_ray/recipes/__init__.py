@@ -1,1 +1,1 @@
-"""The algorithms, as short functions that lay out stages."""
+"""The parts that each preset and task gives to the algorithms, and the command that runs them."""

@@ -6,14 +6,14 @@ import json
 import pyarrow as pa
 
 from sst_ray import storage
-from sst_ray.recipes.self_training import SelfTraining
+from sst_ray.recipes.task import TrainRun
 from sst_ray.reporting.tables import csv_bytes
 
 # The Parquet file holds what was last suggested, and for which classes.
 _LIST, _NEWER_LIST, _SUGGESTED = "label_next.csv", "label_next.new.csv", "label_next.parquet"
 
 
-def write_label_next(run: SelfTraining, rows: pa.Table) -> None:
+def write_label_next(run: TrainRun, rows: pa.Table) -> None:
     out = run.settings.out
     retire_stale_lists(run)
     before = _suggested(run)
@@ -21,14 +21,14 @@ def write_label_next(run: SelfTraining, rows: pa.Table) -> None:
         name = _NEWER_LIST if _is_edited(f"{out}/{_LIST}", before) else _LIST
         if name == _NEWER_LIST:
             _retire(run, name, before)
-            run.note(f"{_LIST} has been edited, so it is kept, and the new list is {_NEWER_LIST}.")
+            run.monitor.note(f"{_LIST} has been edited, so it is kept, and the new list is {_NEWER_LIST}.")
         storage.write_bytes(f"{out}/{name}", _as_csv(rows))
     storage.write_table(
         f"{out}/{_SUGGESTED}", rows.replace_schema_metadata({"classes": json.dumps(run.inputs.classes)})
     )
 
 
-def retire_stale_lists(run: SelfTraining) -> None:
+def retire_stale_lists(run: TrainRun) -> None:
     """Those that were made for other classes."""
     before, classes = _suggested(run), run.inputs.classes
     if before is None:
@@ -40,7 +40,7 @@ def retire_stale_lists(run: SelfTraining) -> None:
         storage.remove(f"{run.settings.out}/{_SUGGESTED}")
 
 
-def _retire(run: SelfTraining, name: str, suggested: pa.Table | None) -> None:
+def _retire(run: TrainRun, name: str, suggested: pa.Table | None) -> None:
     out = run.settings.out
     if f"{out}/{name}" in run.settings.labeled:  # it has become the user's own list of labels
         return
@@ -48,11 +48,11 @@ def _retire(run: SelfTraining, name: str, suggested: pa.Table | None) -> None:
         names = (f"label_next.edited-{number}.csv" for number in itertools.count(1))
         kept = next(each for each in names if not storage.exists(f"{out}/{each}"))
         storage.write_bytes(f"{out}/{kept}", storage.read_bytes(f"{out}/{name}"))
-        run.note(f"{name} is out of date. It had been edited, so it is kept as {kept}.")
+        run.monitor.note(f"{name} is out of date. It had been edited, so it is kept as {kept}.")
     storage.remove(f"{out}/{name}")
 
 
-def _suggested(run: SelfTraining) -> pa.Table | None:
+def _suggested(run: TrainRun) -> pa.Table | None:
     url = f"{run.settings.out}/{_SUGGESTED}"
     return storage.read_table(url) if storage.exists(url) else None
 

@@ -18,6 +18,7 @@ from sst_ray.data.rows import (
     fingerprint,
     refuse_mostly_unreadable,
     skipped_rows,
+    some_files,
     values,
     with_columns,
     without,
@@ -92,6 +93,16 @@ class Inputs:
         classes = f" in {len(self.classes):,} classes" if self.classes else ""
         unlabelled = sum(len(segment.rows) for segment in self.stream)
         return f"{len(self.labeled or []):,} labelled images{classes}, {unlabelled:,} unlabelled"
+
+    @property
+    def sets(self) -> list[pa.Table]:
+        sets = self.labeled, self.val, self.test, *(segment.rows for segment in self.stream)
+        return [rows for rows in sets if rows is not None]
+
+    @property
+    def some_files(self) -> list[str]:
+        """A few of each set."""
+        return [file for rows in self.sets for file in some_files(rows)]
 
     @property
     def labelled_count(self) -> int:

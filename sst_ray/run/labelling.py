@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,7 +11,7 @@ from sst_ray.data import large
 from sst_ray.data.images.thumbnails import are_thumbnails
 from sst_ray.engine.predict import Predict
 from sst_ray.errors import InputError
-from sst_ray.run.run import BaseRun
+from sst_ray.run.run import Run
 from sst_ray.tasks.targets import matrix
 
 SOFT_TOP = 10  # the classes that a soft label names
@@ -20,19 +21,19 @@ _MAY_HOLD_COPIES = (
 )
 
 
-def usable_parts(run: BaseRun, stage: Predict, columns: list[str] | None = None) -> Iterator[pa.Table]:
+def usable_parts(run: Run[Any, Any], stage: Predict, columns: list[str] | None = None) -> Iterator[pa.Table]:
     """The stage's rows, a piece at a time, without copies of the images that judge the models."""
     for part in stage.parts(columns and [*columns, "signature"]):
         table, copies = run.inputs.unreserved(part)
         run.summary.skip(copies)
         is_old = run.inputs.reserved and are_thumbnails(matrix(part, "signature"))
         if is_old and _MAY_HOLD_COPIES not in run.summary.content["notes"]:
-            run.note(_MAY_HOLD_COPIES)
+            run.monitor.note(_MAY_HOLD_COPIES)
         if len(table):
             yield table.drop_columns("signature")
 
 
-def pseudo_labels(run: BaseRun, stage: Predict) -> pa.Table:
+def pseudo_labels(run: Run[Any, Any], stage: Predict) -> pa.Table:
     parts = usable_parts(run, stage)
     if (first := next(parts, None)) is None:
         raise InputError(f"Every image of {stage.name} is also among those that judge the models. Give other images.")

@@ -1,5 +1,6 @@
 """Opens run folders of earlier formats. A run keeps the defaults that it was started with."""
 
+import posixpath
 from typing import Any, TypeVar
 
 from sst_ray import storage
@@ -21,6 +22,13 @@ def migrated(settings: S, home: str) -> S:
 def mark_format(home: str) -> None:
     if not storage.exists(f"{home}/{MARKER}"):
         storage.write_json(f"{home}/{MARKER}", {"format": FORMAT, "defaults": _defaults(home)})
+
+
+def began_in_format_1(out: str) -> bool:
+    if not (summary := storage.read_json(f"{out}/summary.json")):
+        return False
+    home = posixpath.join(out.rsplit("/", summary.get("home", ".").count(".."))[0], MARKER)
+    return "framing" in (storage.read_json(home) or {"defaults": ["framing"]})["defaults"]
 
 
 def _defaults(home: str) -> dict[str, Any]:

@@ -1,78 +1,78 @@
-"""Decisions that depend on the hardware or the clock. Each is made once and stored, so a resumed run repeats it."""
+"""A run's plan as it is stored. Each round is planned once, so that a resumed run repeats it."""
 
-import math
-import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
 
 from sst_ray import storage
 from sst_ray.config.run import RunSettings
 from sst_ray.data.streaming.stream import Segment
 from sst_ray.keys import keyed
+from sst_ray.planning.plan import PLAN_KINDS, RoundPlan, Slice
+from sst_ray.planning.planner import budget_of
 from sst_ray.run.inputs import Inputs
-
-T = TypeVar("T")
 
 
 @dataclass
 class Phase:
-    """What one command set out to do: the segments that were new to it, and its budget."""
+    """What one command set out to do: the segments that were new to it, its budget, and its rounds so far."""
 
     segments: list[Segment]
     budget: float | None
-    started: float
-    _decisions: dict[str, Any]
-    save: Callable[[], None]
-    reused_seconds: float = 0.0  # of its stages that an earlier command finished
+    rounds: list[RoundPlan] = field(default_factory=list)
+    is_complete: bool = False  # no further round is to be planned
+    decisions: dict[str, Any] = field(default_factory=dict)  # what format 1 stored instead of rounds
 
-    def decide(self, name: str, choose: Callable[[], T]) -> T:
-        if name not in self._decisions:
-            self._decisions[name] = choose()
-            self.save()
-        return self._decisions[name]  # type: ignore[no-any-return]
+    @classmethod
+    def from_json(cls, segments: list[Segment], entry: dict[str, Any]) -> "Phase":
+        rounds = [PLAN_KINDS[plan.pop("kind")].model_validate(plan) for plan in entry.get("rounds", [])]
+        return cls(segments, entry["budget"], rounds, entry.get("is_complete", False), entry["decisions"])
 
-    def left(self) -> float:
-        return (self.budget or math.inf) - self.reused_seconds - (time.time() - self.started)
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "segments": [segment.fingerprint for segment in self.segments],
+            "budget": self.budget,
+            "rounds": [{"kind": plan.kind, **plan.model_dump(mode="json")} for plan in self.rounds],
+            "is_complete": self.is_complete,
+            "decisions": self.decisions,
+        }
 
 
-def plan_phases(settings: RunSettings, inputs: Inputs, started: float) -> list[Phase]:
+class StoredPlan:
     """The stored phases that still hold, then one for the segments that they do not cover."""
-    url, budget = _plan_url(settings, inputs), settings.budget
-    entries: list[dict[str, Any]] = []
-    covered: list[list[Segment]] = []
-    left = list(inputs.stream)
-    for entry in storage.read_json(url) or []:
-        rest = list(left)
-        try:
-            found = [rest.pop([segment.fingerprint for segment in rest].index(mark)) for mark in entry["segments"]]
-        except ValueError:
-            break
-        entries.append(entry)
-        covered.append(found)
-        left = rest
-    if entries and not left and budget not in (None, entries[-1]["budget"]):
-        entries.pop()
-        left = covered.pop()
-    if left or not entries:
-        if budget is None and settings.plans_itself:
-            budget = default_budget(inputs.labelled_count, sum(len(segment.rows) for segment in left))
-        entries.append({"segments": [segment.fingerprint for segment in left], "budget": budget, "decisions": {}})
-        covered.append(left)
-    save = partial(storage.write_json, url, entries)
-    return [
-        Phase(segments, entry["budget"], started, entry["decisions"], save)
-        for segments, entry in zip(covered, entries, strict=True)
-    ]
+
+    def __init__(self, settings: RunSettings, inputs: Inputs) -> None:
+        self._url, self.phases = _url(settings, inputs), list[Phase]()
+        left = list(inputs.stream)
+        for entry in storage.read_json(self._url) or []:
+            rest = list(left)
+            try:
+                found = [rest.pop([each.fingerprint for each in rest].index(mark)) for mark in entry["segments"]]
+            except ValueError:
+                break
+            self.phases.append(Phase.from_json(found, entry))
+            left = rest
+        if self.phases and not left and settings.budget not in (None, self.phases[-1].budget):
+            left = self.phases.pop().segments
+        if left or not self.phases:
+            images = sum(len(segment.rows) for segment in left)
+            self.phases.append(Phase(left, budget_of(settings, inputs.labelled_count, images)))
+        self.current = self.phases[0]
+
+    def save(self) -> None:
+        storage.write_json(self._url, [phase.to_json() for phase in self.phases])
+
+    def rows(self, part: Slice) -> pa.Table:
+        """Of a slice of the current phase."""
+        return self.current.segments[part.segment].rows.slice(part.start, part.images)
+
+    @property
+    def segment_sizes(self) -> list[list[int]]:
+        return [[len(segment.rows) for segment in phase.segments] for phase in self.phases]
 
 
-def default_budget(labelled: int, unlabelled: int) -> float:
-    """Five minutes, and one more for each 2,000 images; the stream adds an hour at most."""
-    return 60.0 * round(5 + (labelled + min(120_000, unlabelled)) / 2000)
-
-
-def _plan_url(settings: RunSettings, inputs: Inputs) -> str:
+def _url(settings: RunSettings, inputs: Inputs) -> str:
     """Other settings or labels get another plan. Where the run happens, and its test set, make no difference."""
     elsewhere = {*settings.source_keys, "out", "time", "max_cost", "price", "node_prices", "address", "inline"}
     elsewhere |= {"backend"}

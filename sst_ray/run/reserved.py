@@ -1,6 +1,5 @@
 """Keeps the images that judge models apart from those that train them, and test images from those that choose."""
 
-import posixpath
 from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
@@ -8,12 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from sst_ray import storage
 from sst_ray.data.images.copy_detection import CopyDetector
 from sst_ray.data.images.load import CentreSquare, load
 from sst_ray.data.images.thumbnails import ThumbnailMatcher, are_thumbnails, thumbnails
 from sst_ray.data.rows import Skipped, skipped_rows, split, without
-from sst_ray.run.migration import MARKER
 
 
 class SignedRows(NamedTuple):
@@ -85,10 +82,3 @@ def independent(
 
 def format_1_thumbnails(rows: pa.Table, side: int = 64) -> np.ndarray:
     return np.concatenate([thumbnails(load(piece, CentreSquare(side)).pixels) for piece in split(rows, 256)])
-
-
-def began_in_format_1(out: str) -> bool:
-    if not (summary := storage.read_json(f"{out}/summary.json")):
-        return False
-    home = posixpath.join(out.rsplit("/", summary.get("home", ".").count(".."))[0], MARKER)
-    return "framing" in (storage.read_json(home) or {"defaults": ["framing"]})["defaults"]

@@ -6,18 +6,17 @@ from sst_ray.config.train import TrainSettings
 from sst_ray.data.rows import fingerprint
 from sst_ray.errors import InputError
 from sst_ray.models.origins import Origin
-from sst_ray.recipes.session import files_of, read_inputs, recipe_for
-from sst_ray.recipes.slicing import slices
+from sst_ray.planning.slices import slices
+from sst_ray.recipes.command import metric_of, read_inputs
 from sst_ray.reporting.progress import Display
 from sst_ray.run.inputs import Inputs, Sources
-from sst_ray.run.run import sets_of
 
 _SHAPE_THE_DATA = {"read", "shots", "split_classes", "task", "ignore_label", "classes", "hold_out"}
 
 
 def check_trials(extremes: list[RunSettings], index: str) -> tuple[str, list[str]]:
     """Returns a name for the images that they read, and a few of the files."""
-    if len({recipe_for(settings).metric for settings in extremes}) > 1:
+    if len({metric_of(settings) for settings in extremes}) > 1:
         raise InputError("Trials of different tasks cannot be ranked together. Take `task` out of `space`.")
     found: dict[str, Inputs] = {}
     models = set()
@@ -32,12 +31,18 @@ def check_trials(extremes: list[RunSettings], index: str) -> tuple[str, list[str
                     "Trials are ranked on validation images. Give `val`, or enough labels to hold some out."
                 )
             if settings.preset != "auto":
-                names += [settings.baseline_model, *(entry.model for _, entry, _ in slices(settings, [inputs.stream]))]
+                names += [
+                    settings.baseline_model,
+                    *(
+                        entry.model
+                        for _, entry, _ in slices(settings, [[len(segment.rows) for segment in inputs.stream]])
+                    ),
+                ]
         elif inputs.labeled is None:
             raise InputError("Trials are ranked by a probe, and there is none. Add `probe_train` to `settings`.")
         models |= {(name, settings.init) for name in names}
     for name, init in models:
         Origin.of(name, init)
-    sets = [rows for inputs in found.values() for rows in sets_of(inputs)]
-    files = [file for inputs in found.values() for file in files_of(inputs)]
+    sets = [rows for inputs in found.values() for rows in inputs.sets]
+    files = [file for inputs in found.values() for file in inputs.some_files]
     return storage.digest(sorted({fingerprint(rows) for rows in sets})), files

@@ -9,7 +9,7 @@ from sst_ray.config.resolve import yaml_bytes
 from sst_ray.config.run import RunSettings
 from sst_ray.config.sweep import SweepSettings
 from sst_ray.errors import InputError, RunError
-from sst_ray.recipes.session import recipe_for, sole_use
+from sst_ray.recipes.command import metric_of, sole_use
 from sst_ray.reporting.cost import CostTracker
 from sst_ray.reporting.page import write_report
 from sst_ray.reporting.progress import Display
@@ -41,7 +41,7 @@ def carry_out_sweep(sweep: SweepSettings, extremes: list[RunSettings], started: 
         refuse_unshared(files, out)
         resources = trial_resources(node_resources(), workers, at_once)
         meter.attach(resources.devices, node_kinds)
-        metric = recipe_for(extremes[0]).metric
+        metric = metric_of(extremes[0])
         summary = Summary(out, started, meter, command="sweep", metric=metric, home=".", trials=[], best=None)
         table = TrialTable(summary, resources.at_once, say)
         storage.write_bytes(f"{out}/trials/.sweep", b"")

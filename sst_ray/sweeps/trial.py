@@ -16,7 +16,7 @@ from sst_ray.config.run import RunSettings
 from sst_ray.engine.stage import Stage
 from sst_ray.errors import InputError, RunError
 from sst_ray.locks import lock_at
-from sst_ray.recipes.session import carry_out
+from sst_ray.recipes.command import run_command
 from sst_ray.run.context import RunContext, TrialStopped
 from sst_ray.runtime.cluster import call_on
 from sst_ray.sweeps.plan import LAST_STAGES_SECONDS, TrialResources
@@ -96,7 +96,7 @@ class TrialContext(RunContext):
         try:
             if "GPU" in self.resources.each:
                 devices.use_assigned_gpu(self.settings.backend)
-            carry_out(self.settings, time.time(), self)
+            run_command(self.settings, time.time(), self)
         except TrialStopped as stop:
             status, reason = "stopped", f"Stopped, as {stop}."
         except Exception as error:

@@ -10,7 +10,7 @@ from sst_ray.cli import _parser, main
 from sst_ray.config.resolve import SETTINGS_OF, as_yaml, assign, gather, read_settings
 from sst_ray.config.run import refuse_dropped
 from sst_ray.config.sweep import sweep_settings
-from sst_ray.recipes.continual.tasks import objective_options
+from sst_ray.planning.continual import objective_options
 
 JOBS = Path(__file__).parents[2] / "jobs"
 LEAST = {"train": {"labeled": "a", "unlabeled": "b"}, "continual": {"task": "a"}}

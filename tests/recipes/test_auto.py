@@ -51,7 +51,7 @@ def test_an_unrelated_stream_leaves_the_baseline(satellite_job, sample_data):
 
 
 def test_the_named_architecture_is_delivered_and_the_plan_is_kept(tmp_path):
-    job = auto_job(tmp_path, model="resnet18", size=32, time="45s")
+    job = auto_job(tmp_path, model="resnet18", size=32, time="45s", auto={"teacher_size": 56})
     summary = sst_ray.train(**job)
     assert summary["final"]["architecture"] == summary["own_finetune"]["architecture"] == "resnet18"
     assert "round-2/pretrain" in stages(summary, reused=False)

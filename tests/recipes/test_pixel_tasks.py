@@ -18,7 +18,7 @@ from sst_ray.data.images.load import Canvas, load
 from sst_ray.engine.loop import Loop
 from sst_ray.models.origins import Origin
 from sst_ray.models.store import save_model
-from sst_ray.recipes.pixels.run import read_inputs
+from sst_ray.recipes.pixels.task import read_inputs
 from sst_ray.run.inputs import Sources
 
 

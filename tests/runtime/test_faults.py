@@ -24,7 +24,7 @@ from benchmarks.scale.store import kill_family, running, s3_server, wait_for
 from sst_ray import storage
 from sst_ray.config.resolve import train_settings
 from sst_ray.data.sources import contents
-from sst_ray.recipes.session import read_inputs, sole_use
+from sst_ray.recipes.command import read_inputs, sole_use
 from sst_ray.reporting.progress import Display
 from sst_ray.run.inputs import Sources
 

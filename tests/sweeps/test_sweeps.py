@@ -25,7 +25,7 @@ from sst_ray import locks
 from sst_ray.cli import main
 from sst_ray.config.resolve import read_settings
 from sst_ray.config.sweep import sweep_settings
-from sst_ray.recipes.session import sole_use
+from sst_ray.recipes.command import sole_use
 from sst_ray.reporting.cost import CostTracker
 from sst_ray.sweeps.scheduler import MedianByMilestone
 from sst_ray.sweeps.search import Draws, known_points, param_space, point_of
@@ -306,7 +306,7 @@ def test_a_dry_run_measures_every_kind_of_job_and_writes_nothing(tmp_path):
     short, long = (sst_ray.train(**job, dry_run=True, set={"pretrain.steps": steps}) for steps in (10, 10**5))
     assert [stage["name"] for stage in short["stages"]][1:4] == ["baseline/fit", "baseline/evaluate", "round-1/label"]
     assert long["seconds"] > 10 * short["seconds"] and short["cost_usd"] is None
-    assert sst_ray.train(**job, dry_run=True, time="60s", set={"pretrain.steps": 10**5})["seconds"] == pytest.approx(60)
+    assert 55 < sst_ray.train(**job, dry_run=True, time="60s", set={"pretrain.steps": 10**5})["seconds"] <= 60
     estimate = sst_ray.sweep(sweep_file(tmp_path, {"method": ["pfr", "ewc"]}, "continual"), dry_run=True)
     names = [stage["name"].rpartition(" ")[2] for stage in estimate["stages"]]
     assert (names.count("task-1/fit"), names.count("task-2/fit")) == (1, 2)

@@ -17,7 +17,7 @@ from sst_ray.errors import InputError
 from sst_ray.models.delivery import run_file
 from sst_ray.reporting.summary import SUMMARY
 from sst_ray.run.inputs import Inputs, Sources, classes_of, refuse_unknown_classes, with_labels
-from sst_ray.run.run import BaseRun
+from sst_ray.run.run import Run
 
 
 @dataclass
@@ -52,10 +52,7 @@ class ContinualInputs(Inputs):
         return []
 
 
-@dataclass
-class Run(BaseRun):
-    settings: ContinualSettings
-    inputs: ContinualInputs
+ContinualRun = Run[ContinualSettings, ContinualInputs]
 
 
 def read_inputs(settings: ContinualSettings, sources: Sources) -> ContinualInputs:

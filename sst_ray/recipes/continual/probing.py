@@ -22,10 +22,9 @@ from sst_ray.evaluation.class_scores import ClassScores
 from sst_ray.methods.linear import Head
 from sst_ray.methods.ssl_probes import Examples, linear_probe, nearest_neighbours
 from sst_ray.models.classifier import Classifier
-from sst_ray.models.store import load_model, model_folder, save_model
-from sst_ray.recipes.continual.inputs import ProbeSet, Run
+from sst_ray.models.store import load_model, save_model
+from sst_ray.recipes.continual.inputs import ContinualRun, ProbeSet
 from sst_ray.run.reserved import Reserved, SignedRows, copies, format_1_thumbnails, independent
-from sst_ray.run.revisions import revised
 from sst_ray.tasks.targets import class_numbers, matrix, matrix_column, with_columns
 
 FEATURES = Outputs(top=0, signature=True, embedding=True)
@@ -34,12 +33,12 @@ _LEAST_SHOTS = 5
 
 @dataclass
 class Probing:
-    run: Run
+    run: ContinualRun
     sets: dict[str, ProbeSet]  # the main probe's name is "probe"
     task_classes: list[list[str]]  # empty unless each task has classes of its own
 
     @classmethod
-    def of(cls, run: Run, start: str, task_classes: list[list[str]]) -> "Probing":
+    def of(cls, run: ContinualRun, start: str, task_classes: list[list[str]]) -> "Probing":
         """Also reserves all validation and test images, of which a budget may use only some."""
         inputs = run.inputs
         sets = {"probe": inputs.probe} if inputs.probe else {}
@@ -60,12 +59,12 @@ class Probing:
             inputs.val, inputs.test = inputs.probe.val, inputs.probe.test
         run.summary.skip(skipped)
         for note in notes:
-            run.note(note)
+            run.monitor.note(note)
         return probing
 
     def _format_1_thumbnails(self, start: str, title: str, part: str, rows: pa.Table) -> np.ndarray:
         used = self.sets[title].parts.get(part, rows)
-        return format_1_thumbnails(used, self.run.description(start).read_size)
+        return format_1_thumbnails(used, self.run.models.description(start).read_size)
 
     @property
     def images(self) -> int:
@@ -88,7 +87,7 @@ class Probing:
         for (name, part), rows in parts.items():
             if kept((name, part)) < len(rows):
                 sets[name] = replace(sets[name], **{part: shots.draw(rows, most[name, part], 0)[0]})
-                self.run.note(
+                self.run.monitor.note(
                     f"To fit the budget, {name} uses {kept((name, part)):,} of its {len(rows):,} {part} images."
                 )
         self.sets = sets
@@ -96,7 +95,7 @@ class Probing:
     def embeddings(self, name: str, model: str) -> dict[str, dict[str, Predict]]:
         return {
             title: {
-                part: self.run.prediction(f"{name}/embed-{title}-{part}", model, rows, FEATURES)
+                part: self.run.stages.prediction(f"{name}/embed-{title}-{part}", model, rows, FEATURES)
                 for part, rows in probe.parts.items()
             }
             for title, probe in self.sets.items()
@@ -105,12 +104,14 @@ class Probing:
     def scores(self, name: str, model: str) -> dict[str, Record]:
         """By probe set. The main one's has the `key` of the backbone with the probe as its head."""
         stages, found = self.embeddings(name, model), {}
-        self.run.on_workers(*(stage for parts in stages.values() for stage in parts.values()))
+        self.run.stages.on_workers(*(stage for parts in stages.values() for stage in parts.values()))
         for title, parts in stages.items():
             tasks = self.task_classes if title == "probe" else []
             identity = ["probe", [stage.key for stage in parts.values()], tasks, self.run.settings.probe_lr, title]
-            identity = identity if "test" in parts else revised(self.run, identity, [2])
-            stage = self.run.here(f"{name}/{title}", identity, partial(self._probe, title, model, parts, tasks))
+            identity = identity if "test" in parts else self.run.stages.revised(identity, [2])
+            stage = self.run.stages.on_driver(
+                f"{name}/{title}", identity, partial(self._probe, title, model, parts, tasks)
+            )
             found[title] = {**(stage.record() or {}), "key": stage.key}
         return found
 
@@ -126,7 +127,7 @@ class Probing:
             for names in tasks
         ]
         if title == "probe":
-            old = load_model(model_folder(self.run.store, model))
+            old = load_model(self.run.models.folder(model))
             headed = Classifier(old.description.model_copy(update={"classes": classes}), old.backbone)
             headed.head.load_state_dict({"weight": head.weight.T, "bias": head.bias})
             save_model(headed, f"{folder}/model")

@@ -17,10 +17,9 @@ from sst_ray.data.rows import make_rows
 from sst_ray.data.sources.source import list_source
 from sst_ray.data.streaming.batches import BatchStream
 from sst_ray.data.streaming.slices import shuffled
-from sst_ray.data.streaming.stream import Segment
 from sst_ray.engine.training_progress import TrainingProgress
 from sst_ray.methods.augmentation.augment import RANDOMS_PER_IMAGE, augment
-from sst_ray.recipes.slicing import cut
+from sst_ray.planning.slices import cut
 from sst_ray.runtime.inline import load_in_threads
 
 quick = settings(max_examples=30, deadline=None, derandomize=True, database=None)
@@ -41,9 +40,8 @@ def test_slices_are_disjoint_and_do_not_depend_on_listing_order(sizes, spare, se
 
     def slices(listed):
         rounds = [Round(images=size) for size in sizes]
-        return [
-            part["key"].to_pylist() for _, part in cut([Segment("", 0, shuffled(listed, seed), "")], rounds, Round())
-        ]
+        keys = shuffled(listed, seed)["key"].to_pylist()
+        return [keys[part.start :][: part.images] for _, part in cut([len(keys)], rounds, Round())]
 
     drawn = slices(rows)
     assert [len(keys) for keys in drawn] == sizes

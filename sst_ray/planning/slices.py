@@ -1,19 +1,17 @@
-"""Which images of the stream each round gets."""
+"""Which images of the stream each round of a fixed preset gets."""
 
 from collections.abc import Iterator
-
-import pyarrow as pa
 
 from sst_ray.config.presets import PAPER_ROUNDS, PRESETS
 from sst_ray.config.resolve import inherit_schedules, merge
 from sst_ray.config.schedule import Schedule
 from sst_ray.config.train import Round, TrainSettings
-from sst_ray.data.streaming.stream import Segment
 from sst_ray.errors import InputError
+from sst_ray.planning.plan import Slice
 
 
-def slices(settings: TrainSettings, phases: list[list[Segment]]) -> Iterator[tuple[int, Round, pa.Table]]:
-    """Each round's phase, settings and images. Segments that extend a run get rounds like its last."""
+def slices(settings: TrainSettings, phases: list[list[int]]) -> Iterator[tuple[int, Round, Slice]]:
+    """Each round's phase, settings and slice. Segments that extend a run get rounds like its last."""
     rounds: list[Round] = []
     for number, segments in enumerate(phases):
         if segments:
@@ -22,7 +20,7 @@ def slices(settings: TrainSettings, phases: list[list[Segment]]) -> Iterator[tup
             yield from ((number, *each) for each in cut(segments, named, rounds[-1]))
 
 
-def _first_rounds(settings: TrainSettings, segments: list[Segment]) -> list[Round]:
+def _first_rounds(settings: TrainSettings, segments: list[int]) -> list[Round]:
     """The rounds that the settings name, or else those of the preset."""
     if settings.rounds:
         return settings.rounds
@@ -35,7 +33,7 @@ def _first_rounds(settings: TrainSettings, segments: list[Segment]) -> list[Roun
     whole = min(len(segments) - 1, len(rounds))  # each source but the last is one slice
     sizes: list[int | None] = [None] * whole
     if rest := [entry.images or 0 for entry in rounds[whole:]]:
-        scale = min(1, len(segments[-1].rows) / sum(rest))
+        scale = min(1, segments[-1] / sum(rest))
         sizes += [max(1, round(scale * images)) for images in rest[:-1]] + [None if scale < 1 else rest[-1]]
     return [
         entry.but(images=images, model=settings.model or entry.model)
@@ -43,19 +41,18 @@ def _first_rounds(settings: TrainSettings, segments: list[Segment]) -> list[Roun
     ]
 
 
-def cut(segments: list[Segment], rounds: list[Round], last: Round) -> Iterator[tuple[Round, pa.Table]]:
-    """Rounds take disjoint slices from the segments in order. A segment left over gets a round like `last`."""
-    waiting, rest = list(segments), segments[0].rows.slice(0, 0)
+def cut(segments: list[int], rounds: list[Round], last: Round) -> Iterator[tuple[Round, Slice]]:
+    """Rounds take disjoint slices from segments of these sizes, in order. One left over gets a round like `last`."""
+    at, rest = -1, 0
     for number, entry in enumerate(rounds, 1):
-        if waiting and len(rest) < (entry.images or 1):
-            rest = waiting.pop(0).rows
-        if len(rest) < (entry.images or 1):
+        if at + 1 < len(segments) and rest < (entry.images or 1):
+            at, rest = at + 1, segments[at + 1]
+        if rest < (entry.images or 1):
             raise InputError(
-                f"Round {number} asks for {entry.images or 'the remaining'} images, but its source has {len(rest)} "
+                f"Round {number} asks for {entry.images or 'the remaining'} images, but its source has {rest} "
                 "left. Lower `images` in `rounds`, or add an --unlabeled source."
             )
-        taken = entry.images or len(rest)
-        yield entry, rest.slice(0, taken)
-        rest = rest.slice(taken)
-    for segment in waiting:
-        yield last, segment.rows
+        yield entry, Slice(segment=at, start=segments[at] - rest, images=entry.images or rest)
+        rest -= entry.images or rest
+    for later in range(at + 1, len(segments)):
+        yield last, Slice(segment=later, images=segments[later])

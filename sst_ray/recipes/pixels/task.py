@@ -1,7 +1,7 @@
-"""A run that trains a network to label every pixel."""
+"""The inputs and stages of a run that trains a network to label every pixel."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -29,13 +29,14 @@ from sst_ray.evaluation.base import Evaluation
 from sst_ray.models.delivery import DESCRIPTION, model_file
 from sst_ray.models.description import Description
 from sst_ray.models.origins import Origin
-from sst_ray.models.store import load_description, model_folder
-from sst_ray.recipes.self_training import SelfTraining, TrainInputs, read_sets
+from sst_ray.models.store import load_description
+from sst_ray.planning.plan import RoundPlan
+from sst_ray.recipes.task import TaskStages, TrainInputs, read_sets
 from sst_ray.reporting.examples import side_by_side
 from sst_ray.reporting.stored_run import EXAMPLES
 from sst_ray.run.inputs import Sources, joined
 from sst_ray.run.labelling import in_order_of, pseudo_labels
-from sst_ray.run.reserved import began_in_format_1
+from sst_ray.run.migration import began_in_format_1
 from sst_ray.tasks.dense_task import DenseTask
 
 _JUDGES: tuple[Role, ...] = ("val", "test")
@@ -56,35 +57,36 @@ class PixelInputs(TrainInputs):
         return origin.describe(self.classes, max(32, self.side), size).model_copy(update=facts)
 
 
-@dataclass
-class Run(SelfTraining):
-    inputs: PixelInputs
+class DensePrediction(TaskStages):
     scoring_outputs = Outputs(top=0, statistics=True)
 
-    @property
-    def on_labels(self) -> dict[str, Any]:
-        return {"objective": "pixelwise", "options": {"as_in_paper": self.settings.preset == "paper"}}
-
-    def teach(self, name: str, teacher: str, rows: pa.Table, deadline: float | None) -> tuple[pa.Table, dict[str, Any]]:
+    def label(self, plan: RoundPlan, teacher: str, rows: pa.Table) -> pa.Table:
         """Stored dense labels would be far larger than the images, so the teacher labels while the student trains."""
-        options = self.on_labels["options"] | {"teacher": teacher, "hard": self.settings.pseudo_labels == "hard"}
-        return self.screened(name.replace("/label", "/screen"), teacher, rows), self.on_labels | {"options": options}
+        screen = self.pass_over(plan, f"{plan.name}/screen", teacher, rows, SCREENING)
+        self.run.stages.on_workers(screen)
+        return pseudo_labels(self.run, screen)
 
-    def screened(self, name: str, model: str, rows: pa.Table) -> pa.Table:
-        screen = self.prediction(name, model, rows, SCREENING)
-        self.on_workers(screen)
-        return pseudo_labels(self, screen)
+    def teacher_options(self, teacher: str) -> dict[str, Any]:
+        return {"teacher": teacher, "hard": self.run.settings.pseudo_labels == "hard"}
 
-    def judged(self, stage: Predict, rows: pa.Table) -> Evaluation:
-        task = DenseTask.of(self.description(stage.model))
+    @cached_property
+    def held_out(self) -> tuple[pa.Table, pa.Table] | None:
+        train, check = hold_out(self.run.inputs.labeled, 10, self.run.settings.out)
+        return None if check is None or self.run.inputs.val is not None else (train, check)
+
+    def evaluate(self, stage: Predict, rows: pa.Table) -> Evaluation:
+        task = DenseTask.of(self.run.models.description(stage.model))
         return task.evaluation(in_order_of(rows, stage.result(["key", *task.evaluation_columns])), rows)
 
-    def illustrate(self, roles: dict[str, str], judged: Evaluation) -> None:
-        inputs = self.inputs
+    def evaluate_held_out(self, stage: Predict) -> Evaluation:
+        assert self.held_out
+        return self.evaluate(stage, self.held_out[1]).grouped(near_copy_groups(self.held_out[1]))
+
+    def illustrate(self, roles: dict[str, str], results: Evaluation) -> None:
+        inputs = self.run.inputs
         rows = next(rows for rows in (inputs.test, inputs.val, inputs.labeled) if rows is not None)
-        models = {role: model_folder(self.store, roles[role]) for role in ("baseline", "final")}
-        examples = {"trained_on": rows is inputs.labeled, "rows": side_by_side(rows, models)}
-        self.summary.attach(EXAMPLES, examples)
+        models = {role: self.run.models.folder(roles[role]) for role in ("baseline", "final")}
+        self.run.summary.attach(EXAMPLES, {"trained_on": rows is inputs.labeled, "rows": side_by_side(rows, models)})
 
 
 @dataclass

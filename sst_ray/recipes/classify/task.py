@@ -1,8 +1,6 @@
-"""A run that trains a classifier."""
+"""The inputs and stages of a run that trains a classifier."""
 
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import pyarrow as pa
 import torch
@@ -18,38 +16,45 @@ from sst_ray.evaluation import metrics
 from sst_ray.evaluation.base import Evaluation
 from sst_ray.evaluation.class_scores import ClassScores
 from sst_ray.evaluation.validation import Labels
-from sst_ray.recipes.self_training import SelfTraining, TrainInputs, read_sets
+from sst_ray.planning.plan import RoundPlan
+from sst_ray.recipes.task import TaskStages, TrainInputs, read_sets
 from sst_ray.run.inputs import Sources, classes_of, joined, refuse_unknown_classes
 from sst_ray.run.labelling import SOFT_TOP, in_order_of, pseudo_labels
 from sst_ray.tasks.targets import class_numbers, dense_scores, with_hard_targets
 
 
-@dataclass
-class Run(SelfTraining):
+class Classification(TaskStages):
     scoring_outputs = Outputs(top=100)
 
     @cached_property
     def labels(self) -> Labels:
-        return labels_of(
-            self.inputs.labeled,
-            self.inputs.classes,
-        )
+        return labels_of(self.run.inputs.labeled, self.run.inputs.classes)
 
-    def teach(self, name: str, teacher: str, rows: pa.Table, deadline: float | None) -> tuple[pa.Table, dict[str, Any]]:
-        outputs = Outputs(top=SOFT_TOP if self.settings.pseudo_labels == "soft" else 1, signature=True)
-        label = self.prediction(name, teacher, rows, outputs, may_stop=deadline is not None, int8=True)
-        label.deadline = deadline or label.deadline
-        self.on_pool(label)
-        return pseudo_labels(self, label), {}
+    def label(self, plan: RoundPlan, teacher: str, rows: pa.Table) -> pa.Table:
+        outputs = Outputs(top=SOFT_TOP if self.run.settings.pseudo_labels == "soft" else 1, signature=True)
+        stage = self.pass_over(plan, f"{plan.name}/label", teacher, rows, outputs, int8=True)
+        self.run.stages.on_pool(stage)
+        return pseudo_labels(self.run, stage)
 
-    def judged(self, stage: Predict, rows: pa.Table) -> ClassScores:
-        table = in_order_of(rows, stage.result(["key", "top", "top_scores"]))
-        return ClassScores(dense_scores(table, len(self.inputs.classes)), class_numbers(rows, self.inputs.classes))
+    @cached_property
+    def held_out(self) -> tuple[pa.Table, pa.Table] | None:
+        inputs = self.run.inputs
+        if inputs.val is not None or not (held := self.labels.a_fifth.numpy()).any():
+            return None
+        return inputs.labeled.filter(~held), inputs.labeled.filter(held)
 
-    def illustrate(self, roles: dict[str, str], judged: Evaluation) -> None:
-        assert isinstance(judged, ClassScores)
-        pairs = metrics.confusions(judged.scores.argmax(1), judged.truth)
-        self.summary.attach("confusions.json", {"classes": self.inputs.classes, "pairs": pairs})
+    def evaluate(self, stage: Predict, rows: pa.Table) -> ClassScores:
+        table, classes = in_order_of(rows, stage.result(["key", "top", "top_scores"])), self.run.inputs.classes
+        return ClassScores(dense_scores(table, len(classes)), class_numbers(rows, classes))
+
+    def evaluate_held_out(self, stage: Predict) -> ClassScores:
+        assert self.held_out
+        return self.labels.scored(torch.from_numpy(self.evaluate(stage, self.held_out[1]).scores), self.labels.a_fifth)
+
+    def illustrate(self, roles: dict[str, str], results: Evaluation) -> None:
+        assert isinstance(results, ClassScores)
+        pairs = metrics.confusions(results.scores.argmax(1), results.truth)
+        self.run.summary.attach("confusions.json", {"classes": self.run.inputs.classes, "pairs": pairs})
 
 
 def read_inputs(settings: TrainSettings, sources: Sources) -> TrainInputs:

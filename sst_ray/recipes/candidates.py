@@ -11,7 +11,7 @@ from sst_ray.data.rows import fingerprint
 from sst_ray.engine.predict import Predict
 from sst_ray.evaluation.metrics import after_choosing
 from sst_ray.recipes.label_next import retire_stale_lists
-from sst_ray.recipes.self_training import SelfTraining
+from sst_ray.recipes.task import TaskStages
 from sst_ray.tasks.registry import scale_of
 
 
@@ -21,6 +21,7 @@ class Candidate:
     model: str
     check: Any = None  # `Evaluation` on --val or held-out labels: this chooses and calibrates
     test: Any = None  # this is only reported
+    checked: str = ""  # the model as it was before it saw the held-out labels
     temperature: float = field(init=False, default=1.0)
 
     def __post_init__(self) -> None:
@@ -32,8 +33,8 @@ class Candidate:
 
 
 class Candidates:
-    def __init__(self, run: SelfTraining) -> None:
-        self.run = run
+    def __init__(self, task: TaskStages) -> None:
+        self.task, self.run = task, task.run
         self.roles: dict[str, Candidate] = {}
         self.mix: np.ndarray | None = None  # the share of the stream that each class is estimated to have
         self._groups: dict[str, np.ndarray] = {}
@@ -41,18 +42,18 @@ class Candidates:
 
     def scoring(self, name: str, model: str, rows: pa.Table | None) -> list[Predict]:
         """The stage that scores labelled rows, if there are any."""
-        return [] if rows is None else [self.run.prediction(name, model, rows, self.run.scoring_outputs)]
+        return [] if rows is None else [self.run.stages.prediction(name, model, rows, self.task.scoring_outputs)]
 
     def scored(self, stages: list[Predict], rows: pa.Table | None) -> Any:
         """A test set is taken as it is given. In any other, near-copies count once."""
         if rows is None:
             return None
-        judged = self.run.judged(stages[0], rows)
+        results = self.task.evaluate(stages[0], rows)
         if rows is self.run.inputs.test:
-            return judged
+            return results
         if (mark := fingerprint(rows)) not in self._groups:
             self._groups[mark] = near_copy_groups(rows)
-        return judged.grouped(self._groups[mark])
+        return results.grouped(self._groups[mark])
 
     def prefers(self, one: Candidate, other: Candidate, by_errors: float = 0) -> bool:
         """Whether a model is better with the classes mixed as in the stream, and also on --val as it is given."""
@@ -65,21 +66,21 @@ class Candidates:
         self._entered[candidate.name] = candidate, self.run.summary.worked
         return candidate
 
-    def publish(self, **roles: Candidate) -> None:
-        """Writes the `final` model to the run's model folder, and the figures to its summary."""
-        self.roles.update(roles)
-        run, final, baseline = self.run, self.roles["final"], self.roles["baseline"]
-        run.deliver(final.model, final.temperature)
+    def publish(self, final: Candidate) -> None:
+        """Writes the model to the run's model folder, and the figures to its summary. The first is the baseline."""
+        run, baseline = self.run, self.roles.setdefault("baseline", final)
+        self.roles["final"] = final
+        run.summary.offer(run.models.folder(final.model), temperature=final.temperature)
         retire_stale_lists(run)
         on_test = final.test is not None and baseline.test is not None
         entries = {role: self._entry(candidate, on_test) for role, candidate in self.roles.items()}
         metric, has_stream = run.summary.content["metric"], bool(run.inputs.stream)
         before, after = (
-            None if entries[role]["metrics"][metric] is None else self._judged(self.roles[role], on_test)
+            None if entries[role]["metrics"][metric] is None else self._results(self.roles[role], on_test)
             for role in ("baseline", "final")
         )
-        if shown := self._judged(final, on_test):
-            run.illustrate({role: candidate.model for role, candidate in self.roles.items()}, shown)
+        if shown := self._results(final, on_test):
+            self.task.illustrate({role: candidate.model for role, candidate in self.roles.items()}, shown)
         judged_on = "test" if on_test else "val" if run.inputs.val is not None else "held-out"
         run.summary.write(
             **entries,
@@ -93,7 +94,7 @@ class Candidates:
             ],
         )
 
-    def _judged(self, candidate: Candidate, on_test: bool) -> Any:
+    def _results(self, candidate: Candidate, on_test: bool) -> Any:
         """What a model's figures are taken from. Held-out labels stand in for the stream."""
         if on_test:
             return candidate.test
@@ -101,14 +102,14 @@ class Candidates:
         return candidate.check if as_given else candidate.check.mixed(self.mix)
 
     def _entry(self, candidate: Candidate, on_test: bool) -> dict[str, Any]:
-        description, judged = self.run.description(candidate.model), self._judged(candidate, on_test)
+        description, results = self.run.models.description(candidate.model), self._results(candidate, on_test)
         metric = self.run.summary.content["metric"]
-        if judged is None:
+        if results is None:
             metrics = {metric: None}
         elif on_test:
-            metrics = judged.figures(candidate.temperature)
+            metrics = results.figures(candidate.temperature)
         else:
-            metrics = after_choosing(judged.estimate(candidate.temperature), scale_of(metric), len(self._entered))
+            metrics = after_choosing(results.estimate(candidate.temperature), scale_of(metric), len(self._entered))
         return {
             "name": candidate.name,
             "key": candidate.model,

@@ -1,6 +1,6 @@
 """What Streaming Self-Training needs from a kind of task, and the data that all kinds share."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -17,11 +17,12 @@ from sst_ray.errors import InputError
 from sst_ray.evaluation.base import Evaluation
 from sst_ray.models.description import Description
 from sst_ray.models.origins import Origin
+from sst_ray.planning.job import Job
+from sst_ray.planning.plan import RoundPlan
 from sst_ray.run.inputs import Inputs, Sources, joined
-from sst_ray.run.reserved import Reserved, began_in_format_1, copies, format_1_thumbnails, independent
-from sst_ray.run.run import BaseRun
-
-NOTHING_HELPED = "Nothing learned from the stream did better, so the model is the one trained on the labels alone."
+from sst_ray.run.migration import began_in_format_1
+from sst_ray.run.reserved import Reserved, copies, format_1_thumbnails, independent
+from sst_ray.run.run import Run
 
 
 @dataclass(kw_only=True)
@@ -33,28 +34,61 @@ class TrainInputs(Inputs):
         return origin.describe(self.classes, self.side, size, crop)
 
 
+TrainRun = Run[TrainSettings, TrainInputs]
+
+
+def job_of(settings: TrainSettings, inputs: TrainInputs, held_out: int = 0) -> Job:
+    return Job(
+        settings=settings,
+        describe=lambda network: inputs.describe(network.origin, network.size, settings.crop),
+        side=inputs.side,
+        classes=len(inputs.classes),
+        labelled=len(inputs.labeled),
+        held_out=held_out,
+        val=len(inputs.val or []),
+        test=len(inputs.test or []),
+    )
+
+
 @dataclass
-class SelfTraining(BaseRun):
-    settings: TrainSettings
-    inputs: TrainInputs
+class TaskStages(ABC):
+    """How a run labels and scores images, which differs between whole-image and pixel tasks."""
+
+    run: TrainRun
     scoring_outputs: ClassVar[Outputs]
 
     @abstractmethod
-    def teach(self, name: str, teacher: str, rows: pa.Table, deadline: float | None) -> tuple[pa.Table, dict[str, Any]]:
-        """The slice as a student learns it from this teacher, and the options of that student's fit."""
+    def label(self, plan: RoundPlan, teacher: str, rows: pa.Table) -> pa.Table:
+        """The slice as a student learns it from this teacher."""
 
-    @property
-    def on_labels(self) -> dict[str, Any]:
-        """The options of a fit on true labels."""
+    def teacher_options(self, teacher: str) -> dict[str, Any]:
+        """What the objective of that student's fit needs."""
         return {}
 
+    @property
     @abstractmethod
-    def judged(self, stage: Predict, rows: pa.Table) -> Evaluation:
+    def held_out(self) -> tuple[pa.Table, pa.Table] | None:
+        """Labels to train on and labels to check on, if there is no --val and some can be spared."""
+
+    @abstractmethod
+    def evaluate(self, stage: Predict, rows: pa.Table) -> Evaluation:
         """The results of a finished stage that scored these rows."""
 
     @abstractmethod
-    def illustrate(self, roles: dict[str, str], judged: Evaluation) -> None:
-        """Stores what the report shows of the models that have these roles. `judged` is of the delivered one."""
+    def evaluate_held_out(self, stage: Predict) -> Evaluation: ...
+
+    @abstractmethod
+    def illustrate(self, roles: dict[str, str], results: Evaluation) -> None:
+        """Stores what the report shows of the models that have these roles. `results` are of the delivered one."""
+
+    def pass_over(
+        self, plan: RoundPlan, name: str, model: str, rows: pa.Table, outputs: Outputs, int8: bool = False
+    ) -> Predict:
+        """A prediction on a round's slice, which stops at the round's deadline if it has one."""
+        stage = self.run.stages.prediction(name, model, rows, outputs, int8=int8)
+        if plan.label_reserve is not None:
+            stage.may_stop, stage.deadline = True, self.run.clock.deadline(plan.label_reserve)
+        return stage
 
 
 def read_sets(

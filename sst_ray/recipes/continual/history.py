@@ -3,34 +3,30 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from sst_ray.data.streaming.stream import Segment
 from sst_ray.engine.stage import Record
 from sst_ray.evaluation.metrics import paired_gain
 from sst_ray.methods.ssl_probes import forgetting
-from sst_ray.recipes.continual.inputs import Run
+from sst_ray.recipes.continual.inputs import ContinualRun
 from sst_ray.recipes.continual.probing import rights
 
 
 @dataclass
 class History:
-    run: Run
+    run: ContinualRun
     models: list[dict[str, Any]] = field(default_factory=list)  # the start, then one for each task
     probes: list[Record] = field(default_factory=list)
     references: list[float | None] = field(default_factory=list)  # each task's accuracy under joint training
-    _tasks: list[Segment] = field(default_factory=list)
 
     def add(self, name: str, model: str, scores: dict[str, Record]) -> None:
         run, probe = self.run, scores.get("probe", {})
         description, matrix = (
-            run.description(model),
+            run.models.description(model),
             [*(earlier["tasks"] for earlier in self.probes[1:]), probe.get("tasks", [])],
         )
         known = bool(self.models and probe.get("tasks")) and None not in probe["tasks"]
         shortfalls = [
             best - row[task] for task, (best, row) in enumerate(zip(self.references, matrix, strict=False)) if known
         ]
-        if self.models:
-            self._tasks.append(next(segment for segment in run.phase.segments if segment not in self._tasks))
         self.probes += [probe] if probe else []
         self.models.append(
             {
@@ -55,16 +51,15 @@ class History:
             }
         )
 
-    def publish(self) -> None:
-        """Offers the latest model for delivery."""
+    def publish(self, learned: set[str]) -> None:
+        """Offers the latest model for delivery. `learned` are the sources of its tasks."""
         run, final, probe = self.run, self.models[-1], self.probes[-1] if self.probes else None
-        run.deliver(final["key"], probe["temperature"] if probe else 1.0)
+        run.summary.offer(run.models.folder(final["key"]), temperature=probe["temperature"] if probe else 1.0)
         judged_on = gain = None
         if probe and probe["metrics"]["accuracy"] is not None:
             judged_on = "test" if run.inputs.test is not None else "val" if run.inputs.val is not None else "held-out"
             gain = paired_gain(rights(self.probes[0]), rights(probe))
             run.summary.attach("confusions.json", {"classes": run.inputs.classes, "pairs": probe["confusions"]})
-        learned = {segment.source for segment in self._tasks}
         tasks = [source for source in run.settings.task if source in learned]
         run.summary.write(
             start=self.models[0], final=final, models=self.models, tasks=tasks, judged_on=judged_on, gain=gain

@@ -6,25 +6,30 @@ import posixpath
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from sst_ray import storage
+from sst_ray.algorithms.continual import continual_learning
+from sst_ray.algorithms.self_training import streaming_self_training
 from sst_ray.config.continual import ContinualSettings
 from sst_ray.config.resolve import as_yaml, read_settings
 from sst_ray.config.run import RunSettings
 from sst_ray.config.train import TrainSettings
-from sst_ray.data.rows import some_files
 from sst_ray.data.sources.contents import indexing_by
 from sst_ray.data.streaming.stream import is_same_source
 from sst_ray.errors import InputError, StorageError
 from sst_ray.locks import lock_at
-from sst_ray.recipes import rounds
-from sst_ray.recipes.classify import auto, scratch
-from sst_ray.recipes.classify import run as classify
+from sst_ray.planning.planner import recipe_name
+from sst_ray.recipes.classify import task as classify
+from sst_ray.recipes.classify.pretrained import PretrainedRecipe
+from sst_ray.recipes.classify.scratch import ScratchRecipe
+from sst_ray.recipes.classify.task import Classification
 from sst_ray.recipes.continual import inputs as continual_inputs
-from sst_ray.recipes.continual import tasks
-from sst_ray.recipes.pixels import auto as pixel_auto
-from sst_ray.recipes.pixels import run as pixels
+from sst_ray.recipes.continual.recipe import ContinualRecipe
+from sst_ray.recipes.fixed import FixedRecipe, FixMatchRecipe
+from sst_ray.recipes.pixels import task as pixels
+from sst_ray.recipes.pixels.auto import DenseRecipe
+from sst_ray.recipes.pixels.task import DensePrediction
 from sst_ray.reporting.cost import CostTracker
 from sst_ray.reporting.page import write_report
 from sst_ray.reporting.progress import Display
@@ -32,11 +37,15 @@ from sst_ray.reporting.stream_use import stream_use, unused_stream_lines
 from sst_ray.reporting.summary import Summary
 from sst_ray.reporting.words import duration
 from sst_ray.retries import briefly
+from sst_ray.run.clock import Clock
 from sst_ray.run.context import RunContext, TrialStopped
 from sst_ray.run.inputs import Inputs, Sources
 from sst_ray.run.migration import mark_format, migrated
-from sst_ray.run.plan import plan_phases
-from sst_ray.run.run import BaseRun, sets_of
+from sst_ray.run.models import ModelStore
+from sst_ray.run.monitor import Monitor
+from sst_ray.run.plan import StoredPlan
+from sst_ray.run.run import Run
+from sst_ray.run.stages import StageRunner
 from sst_ray.runtime.base import Runtime
 from sst_ray.runtime.file_tasks import run_file_tasks
 from sst_ray.runtime.start import Placement, open_runtime
@@ -45,26 +54,32 @@ from sst_ray.tasks.registry import TASKS
 _ENDINGS = {KeyboardInterrupt: "interrupted", TrialStopped: "stopped"}
 
 
-class Recipe(NamedTuple):
-    read_inputs: Callable[[Any, Sources], Inputs]
-    run: Callable[..., BaseRun]
-    carry_out: Callable[..., None]
-    metric: str = "accuracy"
+_RECIPES = {"fixed": FixedRecipe, "pretrained": PretrainedRecipe, "scratch": ScratchRecipe, "dense": DenseRecipe}
 
 
-def recipe_for(settings: RunSettings) -> Recipe:
+def run_algorithm(run: Run[Any, Any]) -> None:
+    if isinstance(run.settings, ContinualSettings):
+        learner = ContinualRecipe(run)
+        return learner.conclude(continual_learning(learner))
+    task = (Classification if run.settings.task == "classify" else DensePrediction)(run)
+    kind: Any = FixMatchRecipe if run.settings.preset == "fixmatch" else _RECIPES[recipe_name(run.settings)]
+    recipe = kind(task)
+    recipe.conclude(streaming_self_training(recipe))
+
+
+def list_inputs(settings: RunSettings, sources: Sources) -> Inputs:
     if isinstance(settings, ContinualSettings):
-        return Recipe(continual_inputs.read_inputs, continual_inputs.Run, tasks.learn_continually)
+        return continual_inputs.read_inputs(settings, sources)
     assert isinstance(settings, TrainSettings)
-    if settings.task != "classify":
-        carry_out = pixel_auto.self_train if settings.preset == "auto" else rounds.self_train
-        return Recipe(pixels.read_inputs, pixels.Run, carry_out, TASKS[settings.task].scale.key)
-    chosen = rounds if settings.preset != "auto" else scratch if settings.init == "scratch" else auto
-    return Recipe(classify.read_inputs, classify.Run, chosen.self_train)
+    return (classify if settings.task == "classify" else pixels).read_inputs(settings, sources)
 
 
-def carry_out(settings: RunSettings, started: float, context: RunContext | None = None) -> dict[str, Any]:
-    out, context, recipe = settings.out, context or RunContext(settings.out), recipe_for(settings)
+def metric_of(settings: RunSettings) -> str:
+    return TASKS[settings.task if isinstance(settings, TrainSettings) else "classify"].scale.key
+
+
+def run_command(settings: RunSettings, started: float, context: RunContext | None = None) -> dict[str, Any]:
+    out, context = settings.out, context or RunContext(settings.out)
     display = Display(context.quiet)
     with contextlib.ExitStack() as held:
         with storage.writing(out):
@@ -77,32 +92,37 @@ def carry_out(settings: RunSettings, started: float, context: RunContext | None 
                 segment.freeze()
         display.say(inputs.headline)
         meter = CostTracker(settings.price, settings.node_prices)
-        facts = {"command": settings.command, "metric": recipe.metric, "home": posixpath.relpath(context.home, out)}
+        facts = {
+            "command": settings.command,
+            "metric": metric_of(settings),
+            "home": posixpath.relpath(context.home, out),
+        }
         summary = Summary(out, started, meter, **facts, **({"baseline": None} if settings.command == "train" else {}))
         summary.skip(sources.skipped)
-        phases = plan_phases(settings, inputs, started)
-        if phases[-1].budget and not settings.budget:
-            display.say(f"No budget was given, so the plan is for {duration(phases[-1].budget)}. Set one with --time.")
+        plan, monitor = StoredPlan(settings, inputs), Monitor(summary, display)
+        clock = Clock(started, context.ends)
+        if (budget := plan.phases[-1].budget) and not settings.budget:
+            display.say(f"No budget was given, so the plan is for {duration(budget)}. Set one with --time.")
 
         with contextlib.ExitStack() as resources:
 
             def start_runtime() -> Runtime:
-                left = phases[-1].left() if settings.budget else math.inf
-                opening = open_runtime(Placement.of(settings), out, display.say, files_of(inputs), budget=left)
+                left = (settings.budget or math.inf) - (time.time() - started)
+                opening = open_runtime(Placement.of(settings), out, display.say, inputs.some_files, budget=left)
                 runtime = resources.enter_context(opening)
-                for phase in phases if settings.budget is None else []:  # a default budget is for work alone
-                    phase.started += runtime.waited_seconds
+                if settings.budget is None:  # a default budget is for work alone
+                    clock.started += runtime.waited_seconds
                 meter.attach(runtime.workers, runtime.nodes)
                 resources.callback(meter.detach)
-                phases[-1].save()
                 storage.write_bytes(f"{out}/config.yaml", as_yaml(settings))
                 return runtime
 
-            run = recipe.run(settings, inputs, summary, display, start_runtime, phases[0], context)
+            stages = StageRunner(settings, inputs, context, clock, monitor, start_runtime)
             for note in dict.fromkeys([*sources.notes, *_sources_left_out(settings, inputs)]):
-                run.note(note)
+                monitor.note(note)
             try:
-                recipe.carry_out(run, phases)
+                models = ModelStore(settings, context)
+                run_algorithm(Run(settings, inputs, context, plan, clock, models, stages, monitor, summary))
                 storage.write_bytes(f"{out}/config.yaml", as_yaml(settings))
                 images = sum(len(segment.rows) for segment in inputs.stream)
                 summary.content["stream"] = stream_use(images, summary.content["stages"])
@@ -110,18 +130,13 @@ def carry_out(settings: RunSettings, started: float, context: RunContext | None 
                 summary.write(status="done")
             except BaseException as error:
                 # A command that was refused at the door leaves a finished run as it was.
-                if "runtime" in vars(run) or not isinstance(error, InputError):
+                if stages.has_started_runtime or not isinstance(error, InputError):
                     with briefly(), contextlib.suppress(StorageError):  # which may be what ended the run
                         summary.write(status=_ENDINGS.get(type(error), "failed"))
                         write_report(out)
                 raise
         write_report(out)
         return summary.write()  # again, to count the report's time
-
-
-def files_of(inputs: Inputs) -> list[str]:
-    """A few files of each set of images."""
-    return [file for rows in sets_of(inputs) for file in some_files(rows)]
 
 
 def _sources_left_out(settings: RunSettings, inputs: Inputs) -> list[str]:
@@ -143,7 +158,7 @@ def read_inputs(settings: RunSettings, sources: Sources, display: Display) -> In
         display.clear()
 
     with contextlib.nullcontext() if settings.inline else indexing_by(index_on_ray):
-        return recipe_for(settings).read_inputs(settings, sources)
+        return list_inputs(settings, sources)
 
 
 @contextlib.contextmanager

@@ -1,0 +1,1 @@
+"""The two papers' algorithms. The presets in `recipes` supply their parts."""

@@ -1,0 +1,1 @@
+"""Speeds, sizes and a budget in, a typed plan out. Nothing here measures, reads or writes."""

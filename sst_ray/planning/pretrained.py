@@ -1,0 +1,232 @@
+"""Plans `auto` from pretrained weights, with capacity growing from a linear head to a whole network.
+
+baseline   a linear head on a frozen backbone, from the labels alone
+head       the backbone embeds a slice of each new segment, and the head is fitted again
+finetune   a network on the labels alone, where that may be the better baseline or --model asks for one
+student    with the time that is left, a network learns the teacher's soft labels; again if it becomes the teacher
+"""
+
+import math
+
+from sst_ray.config.train import TrainSettings
+from sst_ray.models.origins import Origin
+from sst_ray.planning.job import CLOSING_SECONDS, STEP_COST, Job, Situation
+from sst_ray.planning.plan import HeadPlan, Network, ProbePlan, RoundPlan, Slice, StudentPlan
+from sst_ray.planning.students import Schedules, scoring_seconds, sized
+
+FINETUNE = "finetune"  # the round's name
+FINETUNE_SHARE = 0.2  # of the networks' time
+MOST_FITTED_IMAGES = 40_000  # that the head is fitted to; it then labels all the others
+ENOUGH_TO_TUNE_BACKBONE = 50_000  # images
+
+_BASELINE_SHARE = 0.4  # the most of the budget that embedding the labelled sets may take
+_CHEAP_SHARE = 0.8  # a larger input is cheap if it embeds all the stream in this share of the budget
+_CHEAP_SLACK = 1.15
+_USUAL_SIZE, _LARGEST_SIZE = 224, 448
+_WORTHWHILE_GROWTH = 1.2  # a second input size must be this much larger than the first
+_COST_POWER = 2.2  # how a transformer's time grows with the side of its input
+
+_MOST_SLICE = 1_000_000  # each image's embedding is stored, at about 9 kB
+_SPEED_SLACK, _INT8_SPEEDUP = 1.3, 2.5  # the most that embedding may beat its measured rate by; it stops at a deadline
+_INT8_REPAYS_SECONDS = 30
+_LABEL_SHARE = 0.45  # of the time left, when a network is to be trained as well
+_ENOUGH_A_CLASS = 400  # stream images
+_LEAST_LABEL_SECONDS = 3
+
+_MANY_LABELS = 50  # a class; with these, fine-tuning may beat a probe
+_LEAST_NETWORK_SECONDS, _LEAST_NETWORK_IMAGES = 30, 3000
+
+# The head is fitted on the driver's CPU, six times over for its cross-validation. These are upper figures.
+_REFIT_START_SECONDS = 5
+_REFIT_SECONDS_AN_IMAGE, _REFIT_SECONDS_AN_IMAGE_AND_CLASS = 5e-4, 2.5e-6
+_RELABEL_SECONDS_AN_IMAGE = 1.25e-4
+
+
+def next_round(now: Situation) -> RoundPlan | None:
+    if not now.rounds:
+        return _probes(now)
+    if now.segments and not any(isinstance(plan, HeadPlan) for plan in now.current):
+        return _head(now)
+    return _network(now)
+
+
+def backbone_origin(settings: TrainSettings, default: str = "dinov2-small") -> Origin:
+    if settings.init != "pretrained":
+        return Origin.of(settings.auto.teacher or settings.model, settings.init)
+    named = settings.model if settings.model and "dinov2" in settings.model else None
+    return Origin.of(settings.auto.teacher or named, settings.init, default)
+
+
+def wanted_origin(settings: TrainSettings) -> Origin | None:
+    """What --model asks for, unless that is the frozen backbone's own architecture."""
+    wanted = Origin.of(settings.model, settings.init) if settings.model else None
+    return None if wanted == backbone_origin(settings) and wanted and wanted.patch else wanted
+
+
+def smallest_backbone(job: Job, origin: Origin) -> Network:
+    return job.network(origin, _given_size(job.train) or origin.suitable_size(1 if origin.patch else job.side), 0)
+
+
+def probes_at(job: Job, small: Network, size: int, is_cheap: bool) -> ProbePlan:
+    larger = small.but(size=size) if size >= _WORTHWHILE_GROWTH * job.describe(small).size else None
+    return ProbePlan(name="baseline", network=small, larger=larger, larger_is_cheap=is_cheap)
+
+
+def head_round(now: Situation, images: int, seconds: float, int8: bool) -> HeadPlan:
+    """Each segment's slice counts as a round."""
+    total = sum(now.segments)
+    slices = [
+        Slice(segment=at, images=max(1, size * images // total)) for at, size in enumerate(now.segments) if images
+    ]
+    number, backbone = now.next_number + len(slices) - 1, backbone_of(now)
+    return HeadPlan(
+        name=f"round-{number}",
+        number=number,
+        network=backbone,
+        teacher=backbone,
+        slices=slices,
+        label_reserve=now.seconds - seconds,
+        int8=int8,
+    )
+
+
+def refit_seconds(job: Job, images: int) -> float:
+    fitted = job.labelled + min(images, MOST_FITTED_IMAGES)
+    each = _REFIT_SECONDS_AN_IMAGE + _REFIT_SECONDS_AN_IMAGE_AND_CLASS * job.classes
+    return _REFIT_START_SECONDS + fitted * each + images * _RELABEL_SECONDS_AN_IMAGE
+
+
+def backbone_of(now: Situation) -> Network:
+    probes = now.rounds[0]
+    assert isinstance(probes, ProbePlan)
+    return now.findings.backbone or (probes.larger_is_cheap and probes.larger) or probes.network
+
+
+def related_images(now: Situation) -> int:
+    embedded = sum(plan.images for plan in now.rounds)
+    return embedded if now.findings.related is None else now.findings.related
+
+
+def needs_finetune(now: Situation) -> bool:
+    job, is_done = now.job, any(plan.name == FINETUNE for plan in now.rounds)
+    has_many = job.labelled >= _MANY_LABELS * job.classes
+    return not is_done and bool(wanted_origin(job.train) or has_many or not related_images(now))
+
+
+def student_origin(now: Situation, can_tune_backbone: bool) -> tuple[Origin, bool] | None:
+    """And whether it is the backbone itself, with its head."""
+    settings, backbone = now.job.train, backbone_of(now).origin
+    if wanted := wanted_origin(settings):
+        return wanted, False
+    if settings.auto.student not in (None, "teacher"):
+        return Origin.of(settings.auto.student, "pretrained"), False
+    if not backbone.patch:
+        return backbone, False
+    is_only_choice = settings.auto.student == "teacher" or settings.model or settings.init != "pretrained"
+    if not needs_finetune(now) and (can_tune_backbone or is_only_choice):
+        return backbone, True
+    return None if is_only_choice else (Origin.of("resnet50" if can_tune_backbone else "resnet18", "pretrained"), False)
+
+
+def _given_size(settings: TrainSettings) -> int | None:
+    return settings.auto.teacher_size or (None if wanted_origin(settings) else settings.size)
+
+
+def _probes(now: Situation) -> ProbePlan:
+    """GPUs get the larger backbone, if that costs no input size and no images."""
+    plan = _probes_on(now, backbone_origin(now.job.train))
+    if now.hardware.gpus and (base := backbone_origin(now.job.train, "dinov2-base")) != plan.network.origin:
+        other = _probes_on(now, base)
+        sizes = [(each.larger or each.network).size or 0 for each in (other, plan)]
+        stream_seconds = min(sum(now.segments), _MOST_SLICE) / now.streaming_rate(other.network)
+        if (
+            sizes[0] >= sizes[1]
+            and other.larger_is_cheap
+            and other.least_seconds + stream_seconds < _CHEAP_SHARE * now.seconds
+        ):
+            return other
+    return plan
+
+
+def _probes_on(now: Situation, origin: Origin) -> ProbePlan:
+    job, hardware, small = now.job, now.hardware, smallest_backbone(now.job, origin)
+    one_worker, size, is_cheap = now.rate(small) / hardware.workers, job.describe(small).size, True
+    labelled_seconds = (job.labelled + job.val + job.test) / one_worker
+    for_network = _LEAST_NETWORK_SECONDS + hardware.trainer_start_after_pool if wanted_origin(job.train) else 0
+    if (patch := origin.patch) and not _given_size(job.train):
+        left, least = now.seconds - hardware.call_start - for_network, size
+
+        def size_within(seconds: float, cost: float) -> int:
+            return patch * math.floor(least * (max(0, seconds) / cost) ** (1 / _COST_POWER) / patch)
+
+        stream_seconds = min(sum(now.segments), _MOST_SLICE) / now.rate(small)
+        for_labels = size_within(_BASELINE_SHARE * left - job.labelled / one_worker, labelled_seconds)
+        for_all = size_within(_CHEAP_SHARE * left / (2 if for_network else 1), labelled_seconds + stream_seconds)
+        size = min(for_labels, max(_USUAL_SIZE, min(for_all, job.side // patch * patch, _LARGEST_SIZE)))
+        is_cheap = size <= _CHEAP_SLACK * for_all
+    least_seconds = hardware.call_start + labelled_seconds + for_network + CLOSING_SECONDS
+    return probes_at(job, small, size, is_cheap).but(least_seconds=least_seconds)
+
+
+def _head(now: Situation) -> HeadPlan:
+    """Embedding pays best, so a network gets time only once the head has enough images."""
+    job, hardware, backbone = now.job, now.hardware, backbone_of(now)
+    images, rate = min(sum(now.segments), _MOST_SLICE), now.streaming_rate(backbone)
+    seconds = now.seconds - CLOSING_SECONDS
+    int8 = min(seconds, images / rate) > _INT8_REPAYS_SECONDS and not hardware.gpus and job.settings.precision == "auto"
+    fastest = now.rate(backbone) * (_INT8_SPEEDUP if int8 else _SPEED_SLACK)
+    seconds -= refit_seconds(job, min(images, int(max(0, seconds) * (rate + fastest) / 2)))
+    beside_network = _LABEL_SHARE * (seconds - hardware.trainer_start_after_pool)
+    for_enough = hardware.pool_start + max(MOST_FITTED_IMAGES, _ENOUGH_A_CLASS * job.classes) / rate
+    seconds = beside_network if wanted_origin(job.train) else min(seconds, max(beside_network, for_enough))
+    working = seconds - hardware.pool_start
+    return head_round(now, min(images, int(working * fastest)) if working > _LEAST_LABEL_SECONDS else 0, seconds, int8)
+
+
+def _network(now: Situation) -> RoundPlan | None:
+    job, images = now.job, related_images(now)
+    left = now.seconds - CLOSING_SECONDS - now.hardware.trainer_start
+    last = next((plan for plan in reversed(now.current) if plan.fits), None)
+    if last and last.name == FINETUNE:
+        return _student(now, last.network, False) if images else None
+    if last and now.findings.teaching_round != last.name:
+        return None
+
+    is_required = bool(wanted_origin(job.train)) and needs_finetune(now)
+    is_declined = job.train.auto.student == "none" and not wanted_origin(job.train)
+    if not is_required and (is_declined or left < _LEAST_NETWORK_SECONDS or not (images or needs_finetune(now))):
+        return None
+    if not (choice := student_origin(now, left * now.rate(backbone_of(now)) / STEP_COST > ENOUGH_TO_TUNE_BACKBONE)):
+        return None
+    origin, tunes_backbone = choice
+    network = backbone_of(now) if tunes_backbone else sized(now, origin, max(0, left))
+    scoring = scoring_seconds(job, now.rate(network))
+    seconds = left - scoring * (needs_finetune(now) + bool(images))
+    if not needs_finetune(now):
+        student = _student(now, network, tunes_backbone)
+        seconds = sum(fit.seconds for fit in student.fits)
+    if not is_required and seconds * now.rate(network) / STEP_COST < _LEAST_NETWORK_IMAGES:
+        return None
+    if not needs_finetune(now):
+        return student
+    fits = Schedules.of(now, origin, job.labelled).on_labels(FINETUNE, seconds * (FINETUNE_SHARE if images else 1))
+    return RoundPlan(name=FINETUNE, network=network, fits=fits, reserve=CLOSING_SECONDS + scoring)
+
+
+def _student(now: Situation, network: Network, tunes_backbone: bool) -> StudentPlan:
+    hardware, number, images = now.hardware, now.next_number, related_images(now)
+    reserve = CLOSING_SECONDS + scoring_seconds(now.job, now.rate(network))
+    teacher = next((plan.network for plan in now.rounds if plan.name == now.findings.teaching_round), None)
+    seconds = now.seconds - reserve - hardware.trainer_start
+    if teacher:
+        starts = hardware.pool_start + hardware.trainer_start_after_pool
+        seconds = now.seconds - reserve - starts - images / now.streaming_rate(teacher)
+    return StudentPlan(
+        name=f"round-{number}",
+        number=number,
+        network=network,
+        teacher=teacher,
+        tunes_backbone=tunes_backbone,
+        fits=Schedules.of(now, network.origin, images).on_stream(f"round-{number}", images, seconds),
+        reserve=reserve,
+    )

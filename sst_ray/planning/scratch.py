@@ -1,0 +1,39 @@
+"""Plans `auto` without outside weights: a baseline, then one round for each command that brings new images."""
+
+from sst_ray.planning.job import CLOSING_SECONDS, Situation
+from sst_ray.planning.plan import RoundPlan
+from sst_ray.planning.students import Schedules, affordable_from_scratch, scoring_seconds, sized
+
+_BASELINE_SHARE, _LABEL_SHARE = 0.2, 0.08
+_LEAST_TRAINING_SECONDS = 10
+
+
+def next_round(now: Situation) -> RoundPlan | None:
+    if not now.rounds:
+        return _baseline(now)
+    if not now.segments or any(plan.slices for plan in now.current):
+        return None
+    hardware, network, number = now.hardware, now.rounds[0].network, now.next_number
+    rate = now.streaming_rate(network)
+    slices = now.even_slices(int(_LABEL_SHARE * now.seconds * rate))
+    plan = RoundPlan(name=f"round-{number}", number=number, network=network, slices=slices, teacher=network)
+    reserve = CLOSING_SECONDS + scoring_seconds(now.job, now.rate(network))
+    seconds = now.seconds - hardware.pool_start - plan.images / rate - hardware.trainer_start_after_pool - reserve
+    schedules = Schedules.of(now, network.origin, plan.images + sum(earlier.images for earlier in now.rounds))
+    return plan.but(fits=schedules.with_consistency(plan.name, seconds), reserve=reserve)
+
+
+def _baseline(now: Situation) -> RoundPlan:
+    hardware, network = now.hardware, sized(now, affordable_from_scratch(now), now.seconds)
+    scoring = scoring_seconds(now.job, now.rate(network))
+    fixed = hardware.trainer_start + scoring + CLOSING_SECONDS
+    if now.segments:
+        fixed += hardware.pool_start + hardware.trainer_start_after_pool + scoring
+    seconds = (_BASELINE_SHARE if now.segments else 1) * (now.seconds - fixed)
+    return RoundPlan(
+        name="baseline",
+        network=network,
+        fits=Schedules.of(now, network.origin, now.job.labelled).on_labels("baseline", seconds),
+        reserve=CLOSING_SECONDS + scoring,
+        least_seconds=fixed + _LEAST_TRAINING_SECONDS,
+    )

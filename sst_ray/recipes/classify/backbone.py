@@ -1,0 +1,136 @@
+"""The frozen backbone of `auto`, its embeddings of the labelled sets, and the heads that are fitted to it."""
+
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import safetensors.torch
+import torch
+
+from sst_ray import storage
+from sst_ray.data.images.near_copies import near_copy_groups
+from sst_ray.devices import Precision
+from sst_ray.engine.predict import Predict
+from sst_ray.engine.predictor import Outputs
+from sst_ray.engine.stage import Record
+from sst_ray.evaluation.class_scores import ClassScores
+from sst_ray.methods.linear import Head
+from sst_ray.methods.outliers import noise_images, unsure_of
+from sst_ray.methods.probe import fit_probes
+from sst_ray.models.store import load_model, save_model, tensors_to_bytes
+from sst_ray.planning.plan import Network
+from sst_ray.recipes.candidates import Candidate
+from sst_ray.recipes.classify.task import Classification
+from sst_ray.run.labelling import in_order_of
+from sst_ray.tasks.image_predictor import ImagePredictor
+from sst_ray.tasks.targets import class_numbers, matrix
+
+_NOISE_IMAGES = 32
+
+
+class ProbeStage(NamedTuple):
+    key: str
+    taps: str  # the choice of taps for heads that also learn from the stream
+
+
+class FrozenBackbone:
+    """Heads differ only in a matrix, so each image goes through the backbone once."""
+
+    def __init__(self, task: Classification, network: Network) -> None:
+        self.task, self.run, self.network = task, task.run, network
+        depth = network.origin.depth
+        taps = (
+            sorted({depth // 3 - 1, depth // 2 - 1, 2 * depth // 3 - 1, *range(depth - 3, depth)}) if depth > 5 else []
+        )
+        description = self.run.inputs.describe(network.origin, network.size).model_copy(update={"taps": taps})
+        self.key = self.run.models.create(network.origin, description, network.seed)
+        self.taps, self.size = len(taps), description.size
+
+    def embedding(self, name: str, rows: pa.Table, outputs: Outputs | None = None, **options: object) -> Predict:
+        return self.run.stages.prediction(name, self.key, rows, outputs or Outputs(embedding=True), **options)
+
+    def embed(self, name: str, rows: pa.Table, outputs: Outputs | None = None) -> torch.Tensor:
+        stage = self.embedding(name, rows, outputs)
+        self.run.stages.on_one_worker(stage)
+        return embeddings_of(in_order_of(rows, stage.result(["key", "embedding"])))
+
+    @cached_property
+    def labelled(self) -> torch.Tensor:
+        return self.embed(f"baseline/embed-{self.size}px", self.run.inputs.labeled)
+
+    @cached_property
+    def _scored_sets(self) -> dict[str, tuple[torch.Tensor, np.ndarray, np.ndarray | None]]:
+        """Each set's embeddings, classes and groups of near-copies. A test set is taken as it is given."""
+        inputs = self.run.inputs
+        return {
+            name: (
+                self.embed(f"baseline/embed-{name}-{self.size}px", rows),
+                class_numbers(rows, inputs.classes),
+                near_copy_groups(rows) if name == "val" else None,
+            )
+            for name, rows in (("val", inputs.val), ("test", inputs.test))
+            if rows is not None
+        }
+
+    @cached_property
+    def _noise(self) -> torch.Tensor:
+        embed = partial(_embedded_noise, self.run.models.folder(self.key), self.run.settings.precision)
+        return torch.tensor(self.run.stages.runtime.call(embed))
+
+    def store_head(self, folder: str, head: Head, usual: torch.Tensor, **tensors: torch.Tensor) -> None:
+        """The head is first made unsure of noise, with as little change as may be for the `usual` embeddings."""
+        head = unsure_of(head, self._noise, usual)
+        model = load_model(self.run.models.folder(self.key))
+        model.head.load_state_dict({"weight": head.weight.T, "bias": head.bias})
+        save_model(model, f"{folder}/model")
+        content = tensors_to_bytes({"weight": head.weight.clone(), "bias": head.bias, **tensors})
+        storage.write_bytes(f"{folder}/head.safetensors", content)
+
+    def stored_head(self, key: str) -> dict[str, torch.Tensor]:
+        return safetensors.torch.load(storage.read_bytes(f"{self.run.stages.store}/{key}/head.safetensors"))
+
+    def held_out(self, key: str) -> ClassScores:
+        """The cross-validation that was stored with a head."""
+        return self.task.labels.scored(self.stored_head(key)["held_out"])
+
+    def candidate(self, name: str, key: str) -> Candidate:
+        stored = self.stored_head(key)
+        head = Head(stored["weight"], stored["bias"])
+        scored = {
+            name: ClassScores(head(seen.float()).softmax(1).numpy(), truth, groups=groups)
+            for name, (seen, truth, groups) in self._scored_sets.items()
+        }
+        return Candidate(name, key, scored.get("val") or self.held_out(key), scored.get("test"))
+
+    @cached_property
+    def probe(self) -> ProbeStage:
+        """The best head that the labels alone give."""
+        run, labels, embeddings = self.run, self.task.labels, self.labelled
+
+        def work(folder: str) -> Record:
+            probes = fit_probes(embeddings, labels, self.taps)
+            self.store_head(folder, probes[0].head, embeddings, held_out=probes[0].held_out)
+            # With a stream to estimate their covariance from, more taps do better than the last alone.
+            wide = next(probe.choice for probe in probes if probe.choice != "last")
+            return {"images": len(embeddings), "taps": probes[0].choice, "taps_for_stream": wide}
+
+        identity: list[object] = ["probe", self.embedding("", run.inputs.labeled).key]
+        revision = [2, [held.tolist() for held in labels.folds]]
+        # Format 1's folds split near-copies, and could hold out all of a class.
+        identity = run.stages.revised(identity, revision) if labels.are_independent else [*identity, *revision]
+        stage = run.stages.on_driver(f"baseline/probe-{self.size}px", identity, work)
+        return ProbeStage(stage.key, (stage.record() or {})["taps_for_stream"])
+
+    def probes_better(self, other: "FrozenBackbone", by_errors: float) -> bool:
+        theirs = other.held_out(other.probe.key)
+        return self.held_out(self.probe.key).beats(theirs, by_errors)
+
+
+def embeddings_of(table: pa.Table) -> torch.Tensor:
+    return torch.from_numpy(matrix(table, "embedding"))
+
+
+def _embedded_noise(folder: str, precision: Precision) -> np.ndarray:
+    engine = ImagePredictor(load_model(folder), precision)
+    return engine(noise_images(_NOISE_IMAGES, engine.model.description.read_size)).embeddings
