@@ -47,7 +47,7 @@ Seed = Annotated[NonNegativeInt, Field(lt=1 << 62)]
 
 
 class Stated(Strict):
-    """What --dry-run takes on trust, instead of measuring this machine and listing the sources."""
+    """Speeds and sizes that --dry-run is given, instead of measuring this machine and listing the sources."""
 
     step_seconds: dict[str, PositiveFloat] = Field(default_factory=dict)  # by model, for a batch on all workers
     label_rate: dict[str, PositiveFloat] = Field(default_factory=dict)  # by model: images a second, on all workers

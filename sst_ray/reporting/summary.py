@@ -97,7 +97,7 @@ class Summary:
         return self.content
 
     def _stored(self) -> dict[str, Any]:
-        """This command's account, with the figures of the model that is in model/."""
+        """This command's status, time and cost, with the figures of the model that is in model/."""
         settle(self.run)
         stored = storage.read_json(f"{self.run}/{SUMMARY}") or {}
         account = {key: value for key, value in self.content.items() if key in _OF_THE_COMMAND}

@@ -25,7 +25,7 @@ class Tile:
 
 @dataclass
 class Thumbnails:
-    """Hands out tiles, and then reads the images of all of them."""
+    """Collects the tiles of a page, so that their images are read together under one time limit."""
 
     problem: str | None = None  # why some tile has no image
     _batches: list[tuple[pa.Table, list[Tile]]] = field(default_factory=list)

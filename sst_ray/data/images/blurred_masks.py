@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 DRIFT = 6  # how far JPEG may move the level of a whole area
-_CALM_SHARE = 1 / 25  # of the brightest value: how much an area may vary and still be one level
+_SMOOTH_SHARE = 1 / 25  # of the brightest value: how much an area may vary and still be one level
 _NOISE_SHARE = 1 / 8  # of the brightest value: how far noise reaches from a level
 _OVERSHOOT = 0.2  # of the height of an edge
 _WHITE, _LIGHT_GREY = 255, 150
@@ -46,21 +46,21 @@ class Areas:
 
     pixels: Counter[int] = field(default_factory=Counter)
     flat: Counter[int] = field(default_factory=Counter)  # among pixels of the same value
-    calm: Counter[int] = field(default_factory=Counter)  # among pixels of nearly the same value
-    plain: Counter[int] = field(default_factory=Counter)  # beside just one other value, as in a sharp line
+    smooth: Counter[int] = field(default_factory=Counter)  # among pixels of nearly the same value
+    sharp: Counter[int] = field(default_factory=Counter)  # beside just one other value, as in a sharp line
     peaks: Counter[tuple[int, int]] = field(default_factory=Counter)  # the top or foot of an edge, with its height
 
     def add(self, values: np.ndarray, pixels: dict[int, int]) -> None:
         self.pixels.update({value: count for value, count in pixels.items() if value >= 0})
         low, high = _extremes(values, values)
         self.flat.update(histogram(values[(low == high) & (low >= 0)]))
-        tolerance = max(1, int(max(pixels) * _CALM_SHARE))
-        self.calm.update(histogram(values[(high <= low + tolerance) & (low >= 0)]))
+        tolerance = max(1, int(max(pixels) * _SMOOTH_SHARE))
+        self.smooth.update(histogram(values[(high <= low + tolerance) & (low >= 0)]))
         down, across = np.nonzero(low < high)
         padded = np.pad(values, 1, "edge")
         around = np.stack([padded[down + step // 3, across + step % 3] for step in range(9)])
-        is_plain = ((around == low[down, across]) | (around == high[down, across])).all(0)
-        self.plain.update(histogram(around[4, is_plain]))
+        is_sharp = ((around == low[down, across]) | (around == high[down, across])).all(0)
+        self.sharp.update(histogram(around[4, is_sharp]))
         low, high = _extremes(low, high)
         is_peak = ((values == low) | (values == high)) & (high > low + 4 * tolerance) & (low >= 0)
         peaks = histogram((values[is_peak].astype(np.int64) << 32) + (high - low)[is_peak])
@@ -68,7 +68,7 @@ class Areas:
 
     def are_blurred(self) -> bool:
         """Whether most values occur mainly where three or more meet, as those of areas and sharp lines do not."""
-        mixed = [value for value, count in self.pixels.items() if 4 * (self.flat[value] + self.plain[value]) < count]
+        mixed = [value for value, count in self.pixels.items() if 4 * (self.flat[value] + self.sharp[value]) < count]
         return bool(self.flat) and len(mixed) > max(3, len(self.pixels) / 2)
 
     def levels(self, count: int = 0) -> list[int] | None:
@@ -85,13 +85,13 @@ class Areas:
     def levels_of_areas(self) -> list[int]:
         """The commonest values inside areas. A rare one within the reach of another is its noise."""
         reach = max(self.pixels) * _NOISE_SHARE
-        apart = max(DRIFT, max(self.pixels) * _CALM_SHARE)
+        apart = max(DRIFT, max(self.pixels) * _SMOOTH_SHARE)
         levels: list[int] = []
-        for value, count in self.calm.most_common():
+        for value, count in self.smooth.most_common():
             nearest = min(levels, key=lambda level: abs(level - value), default=None)
-            is_apart = nearest is None or abs(nearest - value) > (apart if 50 * count > self.calm[nearest] else reach)
+            is_apart = nearest is None or abs(nearest - value) > (apart if 50 * count > self.smooth[nearest] else reach)
             band = range(value - DRIFT, value + DRIFT + 1)
-            if is_apart and 10 * sum(self.calm[near] for near in band) > sum(self.pixels[near] for near in band):
+            if is_apart and 10 * sum(self.smooth[near] for near in band) > sum(self.pixels[near] for near in band):
                 levels.append(value)
         return sorted(0 if level <= 2 else _WHITE if abs(level - _WHITE) <= DRIFT else level for level in levels)
 

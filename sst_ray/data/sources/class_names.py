@@ -38,7 +38,7 @@ def unify_classes(rows: pa.Table, options: ReadOptions, where: str, known: Seque
 
 
 def spellings(names: Iterable[str], known: Sequence[str] = (), lower: bool = False) -> dict[str, str]:
-    """Maps names that look the same to one of them. A name without a twin is kept, as stage keys depend on it."""
+    """Maps names that look the same to one of them. Any other name is kept as it is, as stage keys depend on it."""
     case = str.lower if lower else str
     first = {case(_visible(name)): name for name in known}
     found = {name: name for name in known}

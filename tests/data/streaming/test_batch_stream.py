@@ -29,7 +29,7 @@ def numbered(count):
     return make_rows([f"{number}.jpg" for number in range(count)], file="nowhere")
 
 
-def feed(rows, batch, seed=0, memory=1 << 30):
+def stream_of(rows, batch, seed=0, memory=1 << 30):
     return BatchStream(rows, 16, batch, seed, memory, load_in_threads, shuffle_bytes=memory // 2)
 
 
@@ -59,7 +59,7 @@ def test_a_slice_of_sorted_storage_is_a_fair_draw_that_follows_the_seed():
 @quick
 @given(st.integers(1, 130), st.sampled_from([2, 7, 64]))
 def test_any_count_gives_full_batches_and_each_image_once_an_epoch(count, batch):
-    source = feed(numbered(count), batch)
+    source = stream_of(numbered(count), batch)
     order = np.concatenate([source.step_rows(step) for step in range(2 * count // batch + 1)])
     assert len(order) == (2 * count // batch + 1) * batch
     assert sorted(order[:count]) == sorted(order[count : 2 * count]) == list(range(count))
@@ -67,9 +67,11 @@ def test_any_count_gives_full_batches_and_each_image_once_an_epoch(count, batch)
 
 def test_epochs_differ_and_the_seed_repeats_them():
     rows = numbered(64)
-    assert list(feed(rows, 64).step_rows(0)) != list(feed(rows, 64).step_rows(1))
+    assert list(stream_of(rows, 64).step_rows(0)) != list(stream_of(rows, 64).step_rows(1))
     assert (
-        list(feed(rows, 64).step_rows(1)) == list(feed(rows, 64).step_rows(1)) != list(feed(rows, 64, 1).step_rows(1))
+        list(stream_of(rows, 64).step_rows(1))
+        == list(stream_of(rows, 64).step_rows(1))
+        != list(stream_of(rows, 64, 1).step_rows(1))
     )
 
 
@@ -82,7 +84,7 @@ def test_a_stream_larger_than_memory_is_mixed_and_complete_though_stored_by_clas
         table = pa.table({"image": [picture(random, name) for name in names], "label": names})
         pq.write_table(table, tmp_path / "all.parquet", row_group_size=100)
     rows = list_source(str(tmp_path)).rows
-    batches = list(itertools.islice(feed(rows, 30, memory=120 * 16 * 16 * 3).batches(0, slice(None)), 20))
+    batches = list(itertools.islice(stream_of(rows, 30, memory=120 * 16 * 16 * 3).batches(0, slice(None)), 20))
     assert all(len(set(rows["label"].take(batch.rows).to_pylist())) == 3 for batch in batches)
     assert sorted(np.concatenate([batch.rows for batch in batches])) == list(range(600))
     everything = load(rows, 16).pixels
@@ -93,7 +95,7 @@ def test_a_stream_larger_than_memory_is_mixed_and_complete_though_stored_by_clas
 def test_a_window_takes_small_images_of_a_shard_in_runs_and_large_ones_singly(size, least, most):
     count = 50_000
     rows = make_rows(list(map(str, range(count))), file="a.tar", offset=np.arange(count) * size, size=size)
-    source = feed(rows, 4096, memory=2 * 4096 * 16 * 16 * 3)
+    source = stream_of(rows, 4096, memory=2 * 4096 * 16 * 16 * 3)
     assert least < (np.diff(np.sort(source.step_rows(0))) > 1).sum() < most
     assert len(np.unique([source.step_rows(step) for step in range(12)])) == 12 * 4096
 

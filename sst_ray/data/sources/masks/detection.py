@@ -35,12 +35,12 @@ def detect_task(
 ) -> tuple[Listing, PixelSource | None]:
     """The source as it is listed for classification, and its pairs if it has any."""
     try:
-        plain = list_source(source, cache, options, role)
+        listing = list_source(source, cache, options, role)
     except InputError as error:  # which masks and their lists may be the cause of
         if error.__cause__ or not (found := _pairs_in(source, cache, options)):
             raise
         return Listing("", make_rows([]), problems=[str(error)]), found
-    return plain, _pairs_in(source, cache, options) if _is_short(plain.rows) else None
+    return listing, _pairs_in(source, cache, options) if _is_short(listing.rows) else None
 
 
 def _pairs_in(source: str, cache: str | None, options: ReadOptions) -> PixelSource | None:

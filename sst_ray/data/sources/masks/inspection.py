@@ -27,15 +27,17 @@ class Inspection:
 
 def inspect(source: str, options: ReadOptions, whole: bool) -> Inspection:
     """Lists a source for the task that it suits. Unless `whole`, only a sample of many masks is read."""
-    plain, found = detect_task(source, None, options, None)
+    classified, found = detect_task(source, None, options, None)
     if not found:
-        return Inspection(plain)
+        return Inspection(classified)
     images = found.files.pictures.take(list(found.pairing.labels))
-    if not plain.problems:
-        paired = plain.rows.filter(pc.is_in(plain.rows["key"], images["key"].combine_chunks()))
-        if len(counts(paired["label"])) > 1 and len(plain.rows) <= len(found.pairing.photos):
-            plain.notes.append(f"{source} also suits --task {found.task}: {len(images):,} images have such labels.")
-            return Inspection(plain)
+    if not classified.problems:
+        paired = classified.rows.filter(pc.is_in(classified.rows["key"], images["key"].combine_chunks()))
+        if len(counts(paired["label"])) > 1 and len(classified.rows) <= len(found.pairing.photos):
+            classified.notes.append(
+                f"{source} also suits --task {found.task}: {len(images):,} images have such labels."
+            )
+            return Inspection(classified)
     try:
         pairs = join_pairs(found.files, found.task, found.pairing, None)
     except InputError as error:

@@ -9,7 +9,7 @@ from sst_ray.data.sources.masks.paths import (
     PicturePath,
     Side,
     before_label_word,
-    is_second_best,
+    is_derived,
     side_of,
     without_roles,
     without_shared_endings,
@@ -152,7 +152,7 @@ class _Matcher:
         theirs, own = (" ".join((*self._paths[at].folders, self._paths[at].stem)) for at in (image, label))
         in_stem = set(without_roles(self._paths[label].stem)) - set(without_roles(theirs))
         is_qualified = self._has_own_folder(label) or not all(map(str.isdigit, in_stem))
-        return any(map(is_second_best, set(words(own)) - set(words(theirs)))), is_qualified
+        return any(map(is_derived, set(words(own)) - set(words(theirs)))), is_qualified
 
 
 def _lowest(ranks: dict[int, tuple[bool, bool]]) -> list[int]:

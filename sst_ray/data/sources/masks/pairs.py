@@ -83,13 +83,13 @@ def list_photos(source: str, cache: str | None, options: ReadOptions, role: Role
     if "JPEGImages" in storage.names_in(source):
         files = read_source_files(source, cache, options)
         return _photos(files, [at for at, key in enumerate(files.keys) if "JPEGImages/" in key], role)
-    plain, found = detect_task(source, cache, options, role)
+    listing, found = detect_task(source, cache, options, role)
     if found:
         return _photos(found.files, found.pairing.photos, role)
-    if (is_label := in_label_folders(plain.rows)).any():
-        plain.notes.append(_left_out(source, is_label.sum(), plain.rows["key"][int(is_label.argmax())]))
-        plain.rows = large.keep(plain.rows, ~is_label)
-    return plain
+    if (is_label := in_label_folders(listing.rows)).any():
+        listing.notes.append(_left_out(source, is_label.sum(), listing.rows["key"][int(is_label.argmax())]))
+        listing.rows = large.keep(listing.rows, ~is_label)
+    return listing
 
 
 def _photos(files: SourceFiles, places: list[int], role: Role | None) -> Listing:

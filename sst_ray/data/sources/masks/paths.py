@@ -22,8 +22,8 @@ _OTHER = {"segment": r"normals|depths?", "normals": rf"{MASK_WORDS}|depths?"}
 _FILLER = r"ground|class|dir|maps?|png|jpe?g|tiff?|npy|zip|tar|gz|tgz"
 _ROLE = re.compile("|".join([_IMAGE, *_LABEL.values(), _FILLER]))
 _INSTANCES = re.compile(r"objects?|instances?|inst|panoptic")
-_FOR_THE_EYE = re.compile(r"vi[sz]|visuali[sz]\w+|overlays?|previews?")
-_SECOND_BEST = re.compile(rf"{_INSTANCES.pattern}|{_FOR_THE_EYE.pattern}|colou?r(?:ed)?|rgb")
+_VISUALISATION = re.compile(r"vi[sz]|visuali[sz]\w+|overlays?|previews?")
+_DERIVED = re.compile(rf"{_INSTANCES.pattern}|{_VISUALISATION.pattern}|colou?r(?:ed)?|rgb")
 _JOINED = re.compile(rf"\b(train|val|test)(?=(?:{_ROLE.pattern})\b)")  # as in trainannot
 _SHORT_PARTS = {"tr": "train", "ts": "test"}  # as in nnU-Net's imagesTr
 _BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
@@ -78,14 +78,14 @@ def side_of(name: str, task: str) -> Side | None:
     own = words(name)
     if any(re.fullmatch(_LABEL[task], word) for word in own):
         return "other" if any(map(_INSTANCES.fullmatch, own)) else "label"
-    if any(re.fullmatch(_OTHER[task], word) or _FOR_THE_EYE.fullmatch(word) for word in own):
+    if any(re.fullmatch(_OTHER[task], word) or _VISUALISATION.fullmatch(word) for word in own):
         return "other"
     return "image" if any(re.fullmatch(_IMAGE, word) for word in own) else None
 
 
-def is_second_best(word: str) -> bool:
+def is_derived(word: str) -> bool:
     """Whether it marks a further rendering of labels, which is not the one with the classes."""
-    return _SECOND_BEST.fullmatch(word) is not None
+    return _DERIVED.fullmatch(word) is not None
 
 
 def without_shared_endings(paths: dict[int, PicturePath]) -> dict[int, str]:

@@ -30,7 +30,7 @@ class Damaged(Exception):
 
 @dataclass
 class Contents:
-    """What was found in some files, before folders and lists are given a meaning."""
+    """What was found in some files, before labels and parts are taken from folders and lists."""
 
     source: str
     tables: list[pa.Table] = field(default_factory=list)
