@@ -4,11 +4,14 @@ import csv
 import re
 import shutil
 
+import pyarrow.parquet as pq
 import pytest
 import torch
-from toys import class_tars, stages, toy_job, weights
+from toys import class_tars, stage_folder, stages, toy_job, weights
 
 import sst_ray
+from sst_ray.planning import students
+from sst_ray.recipes.candidates import Candidates
 
 
 def auto_job(root, **changes):
@@ -71,3 +74,37 @@ def test_a_budget_that_is_too_small_is_refused_with_the_least_that_would_do(tmp_
     with pytest.raises(sst_ray.InputError, match="too small") as refusal:
         sst_ray.train(**auto_job(tmp_path, max_cost=0.001, price=3.6))
     assert re.search(r"--time \d+s, which costs \$0\.\d\d", str(refusal.value))
+
+
+def test_a_student_that_beats_the_head_labels_the_stream_for_the_next(tmp_path, monkeypatch):
+    """Networks are made to win up to round 2, and to stop after a few steps, so that time is left."""
+    monkeypatch.setattr(Candidates, "prefers", lambda self, one, other, by_errors=0: one.name in ("round-1", "round-2"))
+    monkeypatch.setattr(students, "_STREAM_EPOCHS", 2)
+    job = auto_job(tmp_path, size=28, time="30m", auto={"student": "teacher"})
+    summary = sst_ray.train(**job)
+    assert [model["name"] for model in summary["models"]] == ["baseline", "round-1", "round-2", "round-3"]
+    assert summary["final"]["name"] == "round-2"
+    relabelled = pq.read_table(stage_folder(job["out"], summary, "round-3/relabel") / "labels")
+    sst_ray.predict(job["out"], job["unlabeled"][0], tmp_path / "final.parquet")
+    assert (
+        len(relabelled) > 50
+        and labels_by_key(relabelled).items() <= labels_by_key(pq.read_table(tmp_path / "final.parquet")).items()
+    )
+    assert stages(sst_ray.train(**job), reused=False) == []
+
+
+def labels_by_key(table):
+    return dict(zip(table["key"].to_pylist(), table["label"].to_pylist(), strict=True))
+
+
+def test_from_scratch_the_student_teaches_itself(tmp_path, monkeypatch):
+    monkeypatch.setattr(students, "_SCRATCH", students._SCRATCH._replace(label_epochs=100))
+    for name, value in (("_LEAST_LABEL_IMAGES", 0), ("_CONSISTENCY_EPOCHS", 10), ("_CONSISTENCY_LAST_EPOCHS", 2)):
+        monkeypatch.setattr(students, name, value)
+    job = auto_job(tmp_path, init="scratch", model="test_resnet", time="30m", auto={})
+    summary = sst_ray.train(**job)
+    assert {"baseline/fit-all", "round-1/label", "round-1/self-train", "round-1/finetune"} <= set(
+        stages(summary, reused=False)
+    )
+    assert summary["final"]["metrics"]["accuracy"] > 0.9
+    assert stages(sst_ray.train(**job), reused=False) == []
