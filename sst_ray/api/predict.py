@@ -164,7 +164,7 @@ def evaluate(
         listing = noted(list_source(url, None, options, "test"))
         rows = with_labels(listing.rows, url, "The source", listing.skipped)
         rows = unify_classes(rows, options, url, classes)
-        refuse_unknown_classes(rows, classes, "The source")
+        refuse_unknown_classes(rows, classes, "The source", description.task)
         outputs = Outputs()
     task = Task.of(description)
     predictions, skipped = apply(rows, outputs, task.evaluation_columns)

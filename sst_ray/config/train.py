@@ -89,6 +89,11 @@ class TrainSettings(RunSettings):
         return [source for source in (*self.labeled, self.val, self.test, *self.unlabeled) if source]
 
     @property
+    def is_dense(self) -> bool:
+        """Whether the task labels every pixel."""
+        return TASKS[self.task].dense
+
+    @property
     def plans_itself(self) -> bool:
         return self.preset == "auto"
 
@@ -99,7 +104,7 @@ class TrainSettings(RunSettings):
     @property
     def unused(self) -> dict[str, str]:
         unused = self._unused_by_auto() if self.preset == "auto" else self._unused_by_rounds()
-        if TASKS[self.task].dense:
+        if self.is_dense:
             of_classifiers = ["auto", "framing", "crop", "supervised.smoothing", "pretrain.smoothing"]
             unused |= dict.fromkeys(of_classifiers, f"it is for classifiers, not for --task {self.task}")
         return unused

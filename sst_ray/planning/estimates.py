@@ -162,7 +162,7 @@ class _Simulation:
         seconds += (
             (min(seen, images) if decoded <= held else seen) * self._decoding(network) * (not self.now.hardware.gpus)
         )
-        if job.settings.command == "train" and job.train.task != "classify" and fit.sets[0] == "stream":
+        if job.settings.command == "train" and job.train.is_dense and fit.sets[0] == "stream":
             seconds += seen * fit.shares[0] / self.now.rate(network)  # the teacher labels as the student trains
         views = (
             schedule.batch

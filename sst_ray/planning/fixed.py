@@ -66,7 +66,7 @@ def _round(now: Situation, entry: Round, part: Slice, coming_work: list[float], 
     name, is_fixmatch = f"round-{number}", job.train.preset == "fixmatch"
     student = network_of(job, entry.model, entry.size, number)
     # FixMatch labels as it trains, and so does the teacher of a pixel task.
-    teacher = None if is_fixmatch or job.train.task != "classify" else now.rounds[-1].network
+    teacher = None if is_fixmatch or job.train.is_dense else now.rounds[-1].network
     plan, allowed = RoundPlan(name=name, number=number, network=student, slices=[part], teacher=teacher), _Allowance()
     if now.budget:
         free = now.seconds - len(coming_work) * _fixed_seconds(now, student)
@@ -92,7 +92,7 @@ def _fit(job: Job, name: str, sets: list[ImageSet], schedule: Schedule, allowed:
     if allowed.nominal:
         schedule = schedule.but(seconds=min(round(allowed.nominal, 3), schedule.seconds or allowed.nominal))
     dense: dict[str, Any] = {"objective": "pixelwise", "options": {"as_in_paper": job.train.preset == "paper"}}
-    objective = {} if job.train.task == "classify" else dense
+    objective = dense if job.train.is_dense else {}
     return FitPlan(name=name, sets=sets, schedule=schedule, seconds=allowed.seconds, **objective)
 
 

@@ -30,7 +30,7 @@ def recipe_name(settings: RunSettings) -> str:
         return "continual"
     if settings.preset != "auto":
         return "fixed"
-    return "dense" if settings.task != "classify" else "scratch" if settings.init == "scratch" else "pretrained"
+    return "dense" if settings.is_dense else "scratch" if settings.init == "scratch" else "pretrained"
 
 
 def budget_of(settings: RunSettings, labelled: int, unlabelled: int) -> float | None:

@@ -24,7 +24,7 @@ def _first_rounds(settings: TrainSettings, segments: list[int]) -> list[Round]:
     """The rounds that the settings name, or else those of the preset."""
     if settings.rounds:
         return settings.rounds
-    if settings.preset != "paper" or settings.task != "classify":
+    if settings.preset != "paper" or settings.is_dense:
         return [Round(pretrain=settings.pretrain, finetune=settings.supervised)]
     schedules = settings.model_dump(include={"pretrain", "supervised"})
     usual = Schedule.model_validate(PRESETS["paper"]["pretrain"]).model_dump()

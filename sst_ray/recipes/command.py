@@ -61,7 +61,7 @@ def run_algorithm(run: Run[Any, Any]) -> None:
     if isinstance(run.settings, ContinualSettings):
         learner = ContinualRecipe(run)
         return learner.conclude(continual_learning(learner))
-    task = (Classification if run.settings.task == "classify" else DensePrediction)(run)
+    task = (DensePrediction if run.settings.is_dense else Classification)(run)
     kind: Any = FixMatchRecipe if run.settings.preset == "fixmatch" else _RECIPES[recipe_name(run.settings)]
     recipe = kind(task)
     recipe.conclude(streaming_self_training(recipe))
@@ -71,7 +71,7 @@ def list_inputs(settings: RunSettings, sources: Sources) -> Inputs:
     if isinstance(settings, ContinualSettings):
         return continual_inputs.read_inputs(settings, sources)
     assert isinstance(settings, TrainSettings)
-    return (classify if settings.task == "classify" else pixels).read_inputs(settings, sources)
+    return (pixels if settings.is_dense else classify).read_inputs(settings, sources)
 
 
 def metric_of(settings: RunSettings) -> str:

@@ -26,7 +26,7 @@ from sst_ray.run.inputs import Inputs, Sources
 from sst_ray.runtime.base import RAY_START_SECONDS
 
 _IMPORT_SECONDS = 6
-_HELD_OUT_ONE_IN = {"classify": 5}
+_HELD_OUT_ONE_IN = 5
 _HELD_OUT_MASKS_ONE_IN = 10
 
 
@@ -81,7 +81,7 @@ def _job(settings: RunSettings, inputs: Inputs) -> Job:
         return continual.job_of(settings, inputs, settings.estimate.side if settings.estimate.stream else None)
     assert isinstance(settings, TrainSettings) and isinstance(inputs, TrainInputs)
     job = task.job_of(settings, inputs)
-    one_in = _HELD_OUT_ONE_IN.get(settings.task, _HELD_OUT_MASKS_ONE_IN)
+    one_in = _HELD_OUT_MASKS_ONE_IN if settings.is_dense else _HELD_OUT_ONE_IN
     return job if job.val or not settings.plans_itself else replace(job, held_out=job.labelled // one_in)
 
 
@@ -99,8 +99,9 @@ def _stated_inputs(settings: RunSettings) -> Inputs:
     }
     if not isinstance(settings, TrainSettings):
         return ContinualInputs(**sets, probe=None, transfer={})
-    if settings.task == "classify":
-        return TrainInputs(**sets, side=stated.side)
+    sets |= {"task": settings.task, "side": stated.side}
+    if not settings.is_dense:
+        return TrainInputs(**sets)
     encoding = Encoding(kind="normals" if settings.task == "normals" else "grey")
     sets |= {"classes": []} if settings.task == "normals" else {}
-    return PixelInputs(**sets, side=stated.side, encoding=encoding, shape=(stated.side, stated.side * 4 // 3))
+    return PixelInputs(**sets, encoding=encoding, shape=(stated.side, stated.side * 4 // 3))

@@ -20,18 +20,21 @@ from sst_ray.models.origins import Origin
 from sst_ray.planning.job import Job
 from sst_ray.planning.plan import RoundPlan
 from sst_ray.run.inputs import Inputs, Sources, joined
+from sst_ray.run.labelling import in_order_of
 from sst_ray.run.migration import began_in_format_1
 from sst_ray.run.reserved import Reserved, copies, format_1_thumbnails, independent
 from sst_ray.run.run import Run
+from sst_ray.tasks.task import Task
 
 
 @dataclass(kw_only=True)
 class TrainInputs(Inputs):
+    task: str
     labeled: pa.Table
     side: int  # the labelled images' usual side
 
     def describe(self, origin: Origin, size: int | None, crop: float = 1.0) -> Description:
-        return origin.describe(self.classes, self.side, size, crop)
+        return origin.describe(self.classes, self.side, size, crop).model_copy(update={"task": self.task})
 
 
 TrainRun = Run[TrainSettings, TrainInputs]
@@ -70,9 +73,10 @@ class TaskStages(ABC):
     def held_out(self) -> tuple[pa.Table, pa.Table] | None:
         """Labels to train on and labels to check on, if there is no --val and some can be spared."""
 
-    @abstractmethod
     def evaluate(self, stage: Predict, rows: pa.Table) -> Evaluation:
         """The results of a finished stage that scored these rows."""
+        task = Task.named(self.run.inputs.task, self.run.inputs.classes)
+        return task.evaluation(in_order_of(rows, stage.result(["key", *task.evaluation_columns])), rows)
 
     @abstractmethod
     def evaluate_held_out(self, stage: Predict) -> Evaluation: ...
@@ -117,6 +121,7 @@ def read_sets(
         )
     sources.skipped += skipped_rows(labeled, copied)
     return {
+        "task": settings.task,
         "val": None,
         "test": None,
         **{role: each.rows for role, each in signed.items()},

@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sst_ray.config.run import RunSettings
 from sst_ray.data import large
@@ -29,6 +28,7 @@ from sst_ray.data.sources.source import list_source, own_split
 from sst_ray.data.streaming.stream import Segment, open_stream
 from sst_ray.errors import InputError
 from sst_ray.run.reserved import Reserved, SignedRows, copies
+from sst_ray.tasks.image_task import ImageTask
 from sst_ray.tasks.targets import matrix
 
 
@@ -144,16 +144,21 @@ def joined(tables: list[pa.Table], skipped: list[Skipped]) -> pa.Table:
     return with_columns(rows, key=distinct(values(rows["key"])))
 
 
-def classes_of(rows: pa.Table, flag: str) -> list[str]:
-    classes = sorted(pc.unique(rows["label"]).to_pylist())
+def _named_classes(rows: pa.Table, task: str) -> set[str]:
+    classes_in = ImageTask.named(task, []).classes_in
+    return {name for label in counts(rows["label"]) for name in classes_in(label)}
+
+
+def classes_of(rows: pa.Table, flag: str, task: str = "classify") -> list[str]:
+    classes = sorted(_named_classes(rows, task))
     if len(classes) < 2:
         source = rows["source"][0]
         raise InputError(f"{flag} {source} has one class, {classes[0]!r}. Give at least two, a folder for each.")
     return classes
 
 
-def refuse_unknown_classes(rows: pa.Table, classes: list[str], flag: str) -> None:
-    if unknown := sorted(set(pc.unique(rows["label"]).to_pylist()) - set(classes)):
+def refuse_unknown_classes(rows: pa.Table, classes: list[str], flag: str, task: str = "classify") -> None:
+    if unknown := sorted(_named_classes(rows, task) - set(classes)):
         raise InputError(
             f"{flag} {rows['source'][0]} has {len(unknown)} classes that the model does not learn, such as "
             f"{unknown[0]!r}; its classes are {', '.join(map(repr, classes[:5]))}{', ...' * (len(classes) > 5)}. "

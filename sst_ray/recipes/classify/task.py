@@ -1,4 +1,4 @@
-"""The inputs and stages of a run that trains a classifier."""
+"""The inputs and stages of a run whose task labels whole images."""
 
 from functools import cached_property
 
@@ -9,6 +9,7 @@ from sst_ray.config.train import TrainSettings
 from sst_ray.data.images.load import typical_side
 from sst_ray.data.images.near_copies import near_copy_groups
 from sst_ray.data.options import Role
+from sst_ray.data.rows import counts
 from sst_ray.data.streaming import shots
 from sst_ray.engine.predict import Predict
 from sst_ray.engine.predictor import Outputs
@@ -19,8 +20,9 @@ from sst_ray.evaluation.validation import Labels
 from sst_ray.planning.plan import RoundPlan
 from sst_ray.recipes.task import TaskStages, TrainInputs, read_sets
 from sst_ray.run.inputs import Sources, classes_of, joined, refuse_unknown_classes
-from sst_ray.run.labelling import SOFT_TOP, in_order_of, pseudo_labels
-from sst_ray.tasks.targets import class_numbers, dense_scores, with_hard_targets
+from sst_ray.run.labelling import SOFT_TOP, pseudo_labels
+from sst_ray.tasks.image_task import ImageTask
+from sst_ray.tasks.targets import class_numbers
 
 
 class Classification(TaskStages):
@@ -28,7 +30,7 @@ class Classification(TaskStages):
 
     @cached_property
     def labels(self) -> Labels:
-        return labels_of(self.run.inputs.labeled, self.run.inputs.classes)
+        return labels_of(self.run.inputs.labeled)
 
     def label(self, plan: RoundPlan, teacher: str, rows: pa.Table) -> pa.Table:
         outputs = Outputs(top=SOFT_TOP if self.run.settings.pseudo_labels == "soft" else 1, signature=True)
@@ -43,18 +45,16 @@ class Classification(TaskStages):
             return None
         return inputs.labeled.filter(~held), inputs.labeled.filter(held)
 
-    def evaluate(self, stage: Predict, rows: pa.Table) -> ClassScores:
-        table, classes = in_order_of(rows, stage.result(["key", "top", "top_scores"])), self.run.inputs.classes
-        return ClassScores(dense_scores(table, len(classes)), class_numbers(rows, classes))
-
     def evaluate_held_out(self, stage: Predict) -> ClassScores:
         assert self.held_out
-        return self.labels.scored(torch.from_numpy(self.evaluate(stage, self.held_out[1]).scores), self.labels.a_fifth)
+        results = self.evaluate(stage, self.held_out[1])
+        assert isinstance(results, ClassScores)
+        return self.labels.scored(torch.from_numpy(results.scores), self.labels.a_fifth)
 
     def illustrate(self, roles: dict[str, str], results: Evaluation) -> None:
-        assert isinstance(results, ClassScores)
-        pairs = metrics.confusions(results.scores.argmax(1), results.truth)
-        self.run.summary.attach("confusions.json", {"classes": self.run.inputs.classes, "pairs": pairs})
+        if isinstance(results, ClassScores):
+            pairs = metrics.confusions(results.scores.argmax(1), results.truth)
+            self.run.summary.attach("confusions.json", {"classes": self.run.inputs.classes, "pairs": pairs})
 
 
 def read_inputs(settings: TrainSettings, sources: Sources) -> TrainInputs:
@@ -64,20 +64,22 @@ def read_inputs(settings: TrainSettings, sources: Sources) -> TrainInputs:
     labeled = joined([labelled(source, "labeled") for source in settings.labeled], sources.skipped)
     if settings.shots:
         labeled = shots.draw(labeled, settings.shots, settings.seed)[0]
-    classes_of(labeled, "--labeled")
+    classes_of(labeled, "--labeled", settings.task)
     sets = read_sets(sources, settings, labelled, labeled)
-    classes = classes_of(sets["labeled"], "--labeled")
+    classes = classes_of(sets["labeled"], "--labeled", settings.task)
     for role in ("val", "test"):
         if sets[role] is not None:
-            refuse_unknown_classes(sets[role], classes, f"--{role}")
+            refuse_unknown_classes(sets[role], classes, f"--{role}", settings.task)
     labeled = sets.pop("labeled")
     if settings.hold_out and sets["val"] is None:
-        held = labels_of(labeled, classes).a_fifth.numpy()
+        held = labels_of(labeled).a_fifth.numpy()
         labeled, sets["val"] = labeled.filter(~held), labeled.filter(held) if held.any() else None
     side = typical_side(labeled, settings.framing)
-    return TrainInputs(classes=classes, side=side, labeled=with_hard_targets(labeled, classes), **sets)
+    labeled = ImageTask.named(settings.task, classes).with_targets(labeled)
+    return TrainInputs(classes=classes, side=side, labeled=labeled, **sets)
 
 
-def labels_of(rows: pa.Table, classes: list[str]) -> Labels:
-    groups = near_copy_groups(rows)
-    return Labels(torch.from_numpy(class_numbers(rows, classes)), len(classes), torch.from_numpy(groups))
+def labels_of(rows: pa.Table) -> Labels:
+    """Each distinct label is a class to the folds, also where it names several."""
+    labels, groups = sorted(counts(rows["label"])), near_copy_groups(rows)
+    return Labels(torch.from_numpy(class_numbers(rows, labels)), len(labels), torch.from_numpy(groups))

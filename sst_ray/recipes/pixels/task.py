@@ -35,9 +35,8 @@ from sst_ray.recipes.task import TaskStages, TrainInputs, read_sets
 from sst_ray.reporting.examples import side_by_side
 from sst_ray.reporting.stored_run import EXAMPLES
 from sst_ray.run.inputs import Sources, joined
-from sst_ray.run.labelling import in_order_of, pseudo_labels
+from sst_ray.run.labelling import pseudo_labels
 from sst_ray.run.migration import began_in_format_1
-from sst_ray.tasks.dense_task import DenseTask
 
 _JUDGES: tuple[Role, ...] = ("val", "test")
 _LARGEST_SIZE = 512
@@ -52,8 +51,7 @@ class PixelInputs(TrainInputs):
     def describe(self, origin: Origin, size: int | None, crop: float = 1.0) -> Description:
         wanted = max(self.side * 3 // 2, _LEAST_PATCHES * origin.patch) if origin.patch else max(self.side, 32)
         size = size or min(wanted, _LARGEST_SIZE)
-        task = "normals" if self.encoding.kind == "normals" else "segment"
-        facts = {"task": task, "encoding": self.encoding, "label_shape": self.shape}
+        facts = {"task": self.task, "encoding": self.encoding, "label_shape": self.shape}
         return origin.describe(self.classes, max(32, self.side), size).model_copy(update=facts)
 
 
@@ -73,10 +71,6 @@ class DensePrediction(TaskStages):
     def held_out(self) -> tuple[pa.Table, pa.Table] | None:
         train, check = hold_out(self.run.inputs.labeled, 10, self.run.settings.out)
         return None if check is None or self.run.inputs.val is not None else (train, check)
-
-    def evaluate(self, stage: Predict, rows: pa.Table) -> Evaluation:
-        task = DenseTask.of(self.run.models.description(stage.model))
-        return task.evaluation(in_order_of(rows, stage.result(["key", *task.evaluation_columns])), rows)
 
     def evaluate_held_out(self, stage: Predict) -> Evaluation:
         assert self.held_out
