@@ -17,10 +17,10 @@ import torch
 from benchmarks.speed.markdown import markdown
 from sst_ray.data.images.load import load
 from sst_ray.data.sources.source import list_source
-from sst_ray.methods import label_propagation as spread
-from sst_ray.methods.linear import Space
-from sst_ray.methods.probe import tap_choices
-from sst_ray.methods.relatedness import relatedness
+from sst_ray.methods.embeddings import label_propagation as spread
+from sst_ray.methods.embeddings.linear import Projection
+from sst_ray.methods.embeddings.probe import block_choices
+from sst_ray.methods.embeddings.relatedness import relatedness
 from sst_ray.models.store import load_model
 from sst_ray.recipes.classify.backbone import embeddings_of
 from sst_ray.recipes.classify.task import labels_of
@@ -48,7 +48,7 @@ def accuracies(test: str, labeled: str, run: Path) -> list[float]:
         embeddings_of(pq.read_table(folders[f"round-1/{name}"] / "labels")) for name in ("label", "compare")
     )
     taps = json.loads((folders[f"baseline/probe-{size}px"] / "record.json").read_text())["taps_for_stream"]
-    labels = labels_of(rows, classes)
+    labels = labels_of(rows)
     judges = list_source(test, role="test").rows
     if size not in _embedded(test):
         _embedded(test)[size] = torch.from_numpy(
@@ -56,14 +56,18 @@ def accuracies(test: str, labeled: str, run: Path) -> list[float]:
         )
 
     def accuracy(left_out: str) -> float:
-        choices = tap_choices(len(model.description.taps), given.shape[1])
-        space = Space.of(torch.cat([given, stream]), choices["last" if left_out == "the earlier blocks" else taps])
-        points = space(stream)
-        if left_out != "the filter" and (judge := relatedness(space(like), points)):
+        choices = block_choices(len(model.description.taps), given.shape[1])
+        projection = Projection.of(
+            torch.cat([given, stream]), choices["last" if left_out == "the earlier blocks" else taps]
+        )
+        points = projection(stream)
+        if left_out != "the filter" and (judge := relatedness(projection(like), points)):
             points = points[judge(points)[:, 0] > 0]
         with mock.patch.multiple(spread, **WITHOUT[left_out]) if WITHOUT[left_out] else contextlib.nullcontext():
-            head = spread.LabelPropagation(space(given), points).checked(labels)[0].head
-        return float(np.mean(head(space(_embedded(test)[size])).argmax(1).numpy() == class_numbers(judges, classes)))
+            head = spread.LabelPropagation(projection(given), points).cross_validate(labels)[0].head
+        return float(
+            np.mean(head(projection(_embedded(test)[size])).argmax(1).numpy() == class_numbers(judges, classes))
+        )
 
     return list(map(accuracy, WITHOUT))
 

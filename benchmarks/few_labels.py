@@ -19,11 +19,11 @@ from sst_ray.data.sources.source import list_source
 from sst_ray.data.streaming import shots
 from sst_ray.evaluation.metrics import after_choosing
 from sst_ray.evaluation.validation import Labels
-from sst_ray.methods import label_propagation as spread
-from sst_ray.methods.linear import Space
-from sst_ray.methods.probe import fit_probes, tap_choices
-from sst_ray.methods.relatedness import relatedness
-from sst_ray.models.origins import Origin
+from sst_ray.methods.embeddings import label_propagation as spread
+from sst_ray.methods.embeddings.linear import Projection
+from sst_ray.methods.embeddings.probe import block_choices, fit_probes
+from sst_ray.methods.embeddings.relatedness import relatedness
+from sst_ray.models.spec import ModelSpec
 from sst_ray.tasks.image_predictor import ImagePredictor
 from sst_ray.tasks.registry import scale_of
 from sst_ray.tasks.targets import class_numbers
@@ -40,9 +40,9 @@ MIXES = {
 
 def embedded(source: str, size: int) -> tuple[torch.Tensor, torch.Tensor]:
     rows = shots.draw(list_source(str(Path(source).resolve()), role="labeled").rows, 500, 0)[0]
-    classes, origin = sorted(counts(rows["label"])), Origin.of("dinov2-small", "pretrained")
-    description = origin.describe(classes, typical_side(rows), size).model_copy(update={"taps": TAPS})
-    engine = ImagePredictor(origin.build(description, 0))
+    classes, spec = sorted(counts(rows["label"])), ModelSpec.of("dinov2-small", "pretrained")
+    description = spec.describe(classes, typical_side(rows), size).model_copy(update={"taps": TAPS})
+    engine = ImagePredictor(spec.build(description, 0))
     parts = [engine(load(piece, description.square).pixels).embeddings for piece in split(rows, 256)]
     return torch.from_numpy(np.concatenate(parts)), torch.from_numpy(class_numbers(rows, classes))
 
@@ -64,17 +64,17 @@ def one_draw(embeddings, truth, sizes, each, random):
 
     probes = fit_probes(given, labels, len(TAPS))
     taps = next(probe.choice for probe in probes if probe.choice != "last")
-    space = Space.of(torch.cat([given, stream]), tap_choices(len(TAPS), given.shape[1])[taps])
-    points = space(stream)
-    if judge := relatedness(space(given), points):
+    projection = Projection.of(torch.cat([given, stream]), block_choices(len(TAPS), given.shape[1])[taps])
+    points = projection(stream)
+    if judge := relatedness(projection(given), points):
         points = points[judge(points)[:, 0] > 0]
     if len(points) < 20:  # the run would deliver its baseline
         return *[recalls(probes[0].head) @ true_mix] * 3, 0, np.nan
-    propagation = spread.LabelPropagation(space(given), points)
+    propagation = spread.LabelPropagation(projection(given), points)
     with mock.patch.object(spread, "estimate_mix", return_value=torch.full([len(sizes)], 1 / len(sizes))):
         evened = propagation.propagate_labels(labels.targets).head
-    fitted, held_out = propagation.checked(labels)
-    heads = probes[0].head, *(space.lift(head, given.shape[1]) for head in (evened, fitted.head))
+    fitted, held_out = propagation.cross_validate(labels)
+    heads = probes[0].head, *(projection.absorbed(head, given.shape[1]) for head in (evened, fitted.head))
     baseline, forced, refitted = map(recalls, heads)
     before, after = (labels.scored(scores).mixed(fitted.mix.numpy()) for scores in (probes[0].held_out, held_out))
     check, final = (after, refitted) if after.beats(before) else (before, baseline)

@@ -28,7 +28,7 @@ from sst_ray.data.sources.source import list_source
 from sst_ray.engine.fit import Fit
 from sst_ray.engine.predict import pieces_of
 from sst_ray.engine.predictor import Outputs, Predictor
-from sst_ray.models.origins import Origin
+from sst_ray.models.spec import ModelSpec
 from sst_ray.models.store import model_folder, save_model
 from sst_ray.runtime.base import PredictRequest
 from sst_ray.runtime.inline import Inline
@@ -77,8 +77,8 @@ def tuned_pass(architecture: str, batches: Iterator, training: bool) -> float:
 
 def contenders(architecture: str, scratch: Path, batch: int, training: bool) -> dict:
     store, rows = str(scratch / "stages"), list_source(str(scratch / "photos"), role="labeled").rows
-    origin = Origin.of(architecture, "scratch")
-    save_model(origin.build(origin.describe(CLASSES, SIZE), 0), model_folder(store, architecture))
+    spec = ModelSpec.of(architecture, "scratch")
+    save_model(spec.build(spec.describe(CLASSES, SIZE), 0), model_folder(store, architecture))
 
     def train(compiled: bool) -> float:
         tables, schedule = [with_hard_targets(rows, CLASSES)], Schedule(epochs=2, batch=batch)

@@ -15,7 +15,7 @@ from sst_ray.data.rows import with_columns
 from sst_ray.data.sources.source import list_source
 from sst_ray.data.streaming.slices import shuffled
 from sst_ray.engine.fit import Fit
-from sst_ray.models.origins import Origin
+from sst_ray.models.spec import ModelSpec
 from sst_ray.models.store import model_folder, save_model
 from sst_ray.runtime.base import Runtime
 from sst_ray.runtime.start import Placement, open_runtime
@@ -56,9 +56,9 @@ def measure(data: Path, scratch: Path, share: float) -> list[list[str]]:
 
 
 def _rate(runtime: Runtime, scratch: Path, rows: pa.Table, size: int, batch: int, seed: int) -> float:
-    origin, store = Origin.of("resnet18", "scratch"), str(scratch / "stages")
-    description = origin.describe(_CLASSES, size, size).model_copy(update={"stem_stride": None})
-    save_model(origin.build(description, 0), model_folder(store, f"start-{size}"))
+    spec, store = ModelSpec.of("resnet18", "scratch"), str(scratch / "stages")
+    description = spec.describe(_CLASSES, size, size).model_copy(update={"stem_stride": None})
+    save_model(spec.build(description, 0), model_folder(store, f"start-{size}"))
     labelled = with_columns(rows, label=[_CLASSES[number % 2] for number in range(len(rows))])
     memory = len(rows) * 3 * size**2 - 1  # so that the images are fetched while it trains
     fit = Fit(

@@ -58,7 +58,9 @@ class Segmentation(nn.Module):
         return image.float(), mask.long()
 
     def forward(self, images: torch.Tensor, masks: torch.Tensor) -> torch.Tensor:
-        return F.cross_entropy(F.interpolate(self.network.maps(images)[0], masks.shape[1:], mode="bilinear"), masks)
+        return F.cross_entropy(
+            F.interpolate(self.network.feature_maps(images)[0], masks.shape[1:], mode="bilinear"), masks
+        )
 
 
 class Files(Dataset):

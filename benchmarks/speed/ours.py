@@ -29,7 +29,7 @@ from sst_ray.engine.fit import Fit
 from sst_ray.engine.predict import pieces_of
 from sst_ray.engine.predictor import Job, Outputs, Predictor
 from sst_ray.models.description import Description
-from sst_ray.models.origins import Origin
+from sst_ray.models.spec import ModelSpec
 from sst_ray.models.store import load_network, model_folder, save_model
 from sst_ray.planning.continual import objective_options
 from sst_ray.run.labelling import SOFT_TOP
@@ -58,7 +58,7 @@ class Ours:
             description = description.model_copy(
                 update={"task": "segment", "classes": list(map(str, encoding.values)), **facts}
             )
-        network = Origin(ARCHITECTURE, "scratch").build(description, seed=0)
+        network = ModelSpec(ARCHITECTURE, "scratch").build(description, seed=0)
         if trained:
             network = load_network(trained)
             network.description = network.description.model_copy(update={"size": size, "read_size": size})

@@ -10,7 +10,7 @@ from sst_ray.config.run import Backend
 from sst_ray.data.images.load import typical_side
 from sst_ray.data.options import DEFAULTS, ReadOptions, as_in_training
 from sst_ray.errors import InputError
-from sst_ray.models.origins import Origin
+from sst_ray.models.spec import ModelSpec
 from sst_ray.models.store import find_model, load_description, save_model
 from sst_ray.recipes.continual.inputs import read_probe
 from sst_ray.recipes.continual.probing import FEATURES, examples, score_features
@@ -36,8 +36,8 @@ def probe_backbone(
         sources = Sources(settings, None)
         probe = read_probe(sources, train, None, test, "--probe-")
         if not stored:
-            origin = Origin.of(model, "pretrained")
-            save_model(origin.build(origin.describe([], typical_side(probe.train)), 0), folder)
+            spec = ModelSpec.of(model, "pretrained")
+            save_model(spec.build(spec.describe([], typical_side(probe.train)), 0), folder)
         tables = {}
         for part, rows in probe.parts.items():
             table, skipped = apply_model(

@@ -19,7 +19,7 @@ from sst_ray.engine.device_check import DeviceCheck
 from sst_ray.engine.fit import Fit
 from sst_ray.engine.predictor import Outputs, Predictor
 from sst_ray.errors import RunError
-from sst_ray.models.origins import Origin
+from sst_ray.models.spec import ModelSpec
 from sst_ray.models.store import model_folder, save_model
 from sst_ray.reporting.progress import Display
 from sst_ray.retries import briefly
@@ -80,8 +80,8 @@ def _reads_and_writes(folder: str, image: str) -> None:
 
 
 def _fit(store: str, rows: pa.Table, workers: int) -> Fit:
-    origin = Origin.of("test_resnet", "scratch")
-    save_model(origin.build(origin.describe(list(_COLOURS), _SIDE, _SIDE), 0), model_folder(store, "start"))
+    spec = ModelSpec.of("test_resnet", "scratch")
+    save_model(spec.build(spec.describe(list(_COLOURS), _SIDE, _SIDE), 0), model_folder(store, "start"))
     schedule = Schedule(steps=40, batch=max(16, 2 * workers), lr=0.01)
     tables = [with_hard_targets(rows, list(_COLOURS))]
     fit = Fit(name="fit", store=store, model="start", tables=tables, schedule=schedule, seed=0)

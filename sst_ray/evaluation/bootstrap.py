@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from sst_ray.evaluation.metrics import LEAST_JUDGES
+from sst_ray.evaluation.metrics import LEAST_EVALUATED
 from sst_ray.evaluation.scales import Scale
 
 _DRAWS = 1000
@@ -56,7 +56,7 @@ class BootstrapEvaluation:
     def estimate(self, temperature: float = 1.0) -> dict[str, Any]:
         """Resampling a few images understates their spread, so the interval is Student's."""
         count, scale = len(self.statistics), self.metrics.scale
-        if count < LEAST_JUDGES:
+        if count < LEAST_EVALUATED:
             return {scale.key: None, "images": count}
         error = self.error * (count / (count - 1)) ** 0.5
         ends = self.value + error * stdtrit(count - 1, np.array([0.025, 0.975]))

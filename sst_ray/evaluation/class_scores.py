@@ -88,7 +88,7 @@ class ClassScores:
 
     def estimate(self, temperature: float) -> dict[str, Any]:
         images = round(self._group_weights.sum())
-        if images < metrics.LEAST_JUDGES or self.unvalidated_classes > _MOST_UNVALIDATED * self.scores.shape[1]:
+        if images < metrics.LEAST_EVALUATED or self.unvalidated_classes > _MOST_UNVALIDATED * self.scores.shape[1]:
             return {"accuracy": None, "images": images}
         count = self._counts.sum() * _EFFECTIVE_SHARE
         low, high = metrics.wilson_interval(self.value * count, count)

@@ -8,7 +8,7 @@ from scipy.special import betainc, ndtri
 from sst_ray.evaluation.scales import Scale
 
 _Z = 1.959964  # 95% of a normal distribution
-LEAST_JUDGES = 10  # images that also chose the model; with fewer, no figure is given
+LEAST_EVALUATED = 10  # images that also chose the model; with fewer, no figure is given
 _ALWAYS_ALLOWED = 0.75  # as a mean score; below it, the mistakes themselves set the temperature
 _UNEVEN = 1.25  # the commonest class over the rarest
 

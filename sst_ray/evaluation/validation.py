@@ -42,29 +42,30 @@ class Labels:
         return [held for held in folds(self.truth, FOLDS, self.groups) if held.any()]
 
     @cached_property
-    def checked(self) -> torch.Tensor:
+    def validated(self) -> torch.Tensor:
         """Marks the images that some fold holds out."""
         return torch.stack([torch.zeros(len(self.truth), dtype=torch.bool), *self.folds]).any(0)
 
     @property
-    def a_fifth(self) -> torch.Tensor:
-        return self.folds[-1] if self.folds else self.checked
+    def holdout(self) -> torch.Tensor:
+        """Marks one fold, to validate a model that is too slow to cross-validate."""
+        return self.folds[-1] if self.folds else self.validated
 
     @property
     def are_independent(self) -> bool:
         """Whether no image has a near-copy, and each can be held out."""
-        return bool(self.checked.all()) and (self.groups is None or len(self.groups.unique()) == len(self.truth))
+        return bool(self.validated.all()) and (self.groups is None or len(self.groups.unique()) == len(self.truth))
 
     def scored(self, scores: torch.Tensor, held: torch.Tensor | None = None) -> ClassScores:
         """`scores` are of the `held` images. Or else they are of all, and those that no fold holds out are ignored."""
         if held is None:
-            held, scores = self.checked, scores[self.checked]
+            held, scores = self.validated, scores[self.validated]
         return ClassScores(
             scores.numpy(),
             self.truth[held].numpy(),
             places=held.nonzero()[:, 0].numpy(),
             groups=None if self.groups is None else self.groups[held].numpy(),
-            unvalidated_classes=self.classes - len(self.truth[self.checked].unique()),
+            unvalidated_classes=self.classes - len(self.truth[self.validated].unique()),
             trained_share=self._trained_share,
         )
 

@@ -15,7 +15,7 @@ _HYPERCOLUMN_WIDTH = 4096
 _FC6_MARGIN = 3  # of its 7 by 7 filter, so that its map covers the image
 
 
-class Dense(Network):
+class DenseNetwork(Network):
     """A network with outputs for every point of an image."""
 
     head: nn.Sequential
@@ -30,11 +30,11 @@ class Dense(Network):
         """Those whose outputs mean something else in another task."""
         return [self.head[-1]]
 
-    def maps(self, images: torch.Tensor) -> list[torch.Tensor]:
+    def feature_maps(self, images: torch.Tensor) -> list[torch.Tensor]:
         """Feature maps of images with values from 0 to 255, of any shape, at the scale that they are read at."""
         raise NotImplementedError
 
-    def at(self, maps: list[torch.Tensor], points: torch.Tensor) -> torch.Tensor:
+    def outputs_at(self, maps: list[torch.Tensor], points: torch.Tensor) -> torch.Tensor:
         """(images, points, outputs) for points (images, points, 2) given as x and y from -1 to 1."""
         sampled = [F.grid_sample(part.float(), points[:, None], "bilinear", "border", False) for part in maps]
         return torch.cat(sampled, 1)[:, :, 0].transpose(1, 2)
@@ -47,7 +47,7 @@ class Dense(Network):
         return images.to(next(self.backbone.parameters()).dtype, memory_format=torch.channels_last)
 
 
-class Pyramid(Dense):
+class FeaturePyramid(DenseNetwork):
     """A feature pyramid network (Lin et al. 2017): each level is brought to one width, and added to the next finer."""
 
     def __init__(self, description: Description, backbone: nn.Module) -> None:
@@ -88,7 +88,7 @@ class Pyramid(Dense):
             return [torch.cat(backbone.forward_intermediates(inputs, blocks, norm=True, intermediates_only=True), 1)]  # type: ignore[arg-type]
         return list(backbone.forward_intermediates(inputs, intermediates_only=True))[-4:]  # type: ignore[operator]
 
-    def maps(self, images: torch.Tensor) -> list[torch.Tensor]:
+    def feature_maps(self, images: torch.Tensor) -> list[torch.Tensor]:
         return self.decode(images, self.levels(images))
 
     def decode(self, images: torch.Tensor, levels: list[torch.Tensor]) -> list[torch.Tensor]:
@@ -103,7 +103,7 @@ class Pyramid(Dense):
         return [_added(self.fine(_added(finest, self.to_fine(hidden))), outputs) if self.is_transformer else outputs]
 
 
-class PixelNet(Dense):
+class PixelNet(DenseNetwork):
     """Bansal et al. 2017: three wide layers on the hypercolumn of a VGG's five blocks and its seventh layer."""
 
     points = 2000
@@ -117,7 +117,7 @@ class PixelNet(Dense):
             layers += [nn.Linear(width, _HYPERCOLUMN_WIDTH), nn.ReLU()]
         self.head = nn.Sequential(*layers, nn.Linear(_HYPERCOLUMN_WIDTH, self.output_count))
 
-    def maps(self, images: torch.Tensor) -> list[torch.Tensor]:
+    def feature_maps(self, images: torch.Tensor) -> list[torch.Tensor]:
         assert isinstance(self.backbone, VGG)
         values, found, top = self._input(images, 32), [], self.backbone.pre_logits
         for layer in self.backbone.features:
@@ -127,12 +127,12 @@ class PixelNet(Dense):
         values = self.norms[0](top.fc1(F.pad(values, [_FC6_MARGIN] * 4))).relu()
         return [*found, self.norms[1](top.fc2(values)).relu()]
 
-    def at(self, maps: list[torch.Tensor], points: torch.Tensor) -> torch.Tensor:
-        return self.head(super().at(maps, points)).float()  # type: ignore[no-any-return]
+    def outputs_at(self, maps: list[torch.Tensor], points: torch.Tensor) -> torch.Tensor:
+        return self.head(super().outputs_at(maps, points)).float()  # type: ignore[no-any-return]
 
 
-def dense_network(description: Description, backbone: nn.Module) -> Dense:
-    return PixelNet(description, backbone) if isinstance(backbone, VGG) else Pyramid(description, backbone)
+def dense_network(description: Description, backbone: nn.Module) -> DenseNetwork:
+    return PixelNet(description, backbone) if isinstance(backbone, VGG) else FeaturePyramid(description, backbone)
 
 
 def _added(finer: torch.Tensor, coarser: torch.Tensor) -> torch.Tensor:

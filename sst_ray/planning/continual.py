@@ -5,7 +5,7 @@ from typing import Any
 
 from sst_ray.config.continual import ContinualSettings
 from sst_ray.config.schedule import Schedule
-from sst_ray.models.origins import Origin
+from sst_ray.models.spec import ModelSpec
 from sst_ray.planning.batch import BatchSize
 from sst_ray.planning.job import CLOSING_SECONDS, STEP_COST, Job, Situation
 from sst_ray.planning.plan import FitPlan, RoundPlan, Slice, StartPlan, TaskPlan
@@ -28,15 +28,15 @@ def next_round(now: Situation) -> RoundPlan | None:
     settings = now.job.continual
     if not now.rounds:
         chooses = settings.init == "scratch" and settings.plans_itself
-        return start(now, affordable_from_scratch(now) if chooses else Origin.of(settings.model, settings.init))
+        return start(now, affordable_from_scratch(now) if chooses else ModelSpec.of(settings.model, settings.init))
     batch = BatchSize(settings.schedule.batch)
     if settings.plans_itself and now.hardware.gpus:
         batch = BatchSize.of(now.hardware, settings.schedule.batch, _GPU_BATCH, _LARGEST_BATCH)
     return next_task(now, batch)
 
 
-def start(now: Situation, origin: Origin) -> StartPlan:
-    settings, network = now.job.continual, now.job.network(origin, now.job.settings.size)
+def start(now: Situation, spec: ModelSpec) -> StartPlan:
+    settings, network = now.job.continual, now.job.network(spec, now.job.settings.size)
     probings = 1 + len(now.segments) * (1 + settings.intransigence)
     images = int(_PROBE_SHARE * now.budget * now.rate(network) / probings) if now.budget else None
     return StartPlan(name="start", network=network, probe_images=images)

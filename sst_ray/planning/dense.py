@@ -4,7 +4,7 @@ from typing import Any
 
 from sst_ray.config.schedule import Augment, Schedule
 from sst_ray.config.train import TrainSettings
-from sst_ray.models.origins import Origin
+from sst_ray.models.spec import ModelSpec
 from sst_ray.planning.batch import BatchSize
 from sst_ray.planning.job import CLOSING_SECONDS, STEP_COST, Job, Situation
 from sst_ray.planning.plan import FitPlan, ImageSet, Network, RoundPlan
@@ -32,7 +32,7 @@ def next_round(now: Situation) -> RoundPlan | None:
     if not now.segments or any(plan.slices for plan in now.current):
         return None
     hardware, network, number = now.hardware, now.rounds[0].network, now.next_number
-    images = now.seconds * now.streaming_rate(network, _step_cost(now, network.origin))
+    images = now.seconds * now.streaming_rate(network, _step_cost(now, network.spec))
     slices = now.even_slices(max(_LEAST_SLICE, int(images)))
     plan = RoundPlan(name=f"round-{number}", number=number, network=network, slices=slices)
     screening = plan.images * now.throughput.decoding(now.job.describe(network)) / hardware.cpus
@@ -41,25 +41,25 @@ def next_round(now: Situation) -> RoundPlan | None:
     return plan.but(fits=_fits(now, plan, seconds), reserve=reserve)
 
 
-def origin_of(settings: TrainSettings) -> Origin:
-    return Origin.of(settings.model, settings.init, "dinov2-small" if settings.init == "pretrained" else "resnet18")
+def origin_of(settings: TrainSettings) -> ModelSpec:
+    return ModelSpec.of(settings.model, settings.init, "dinov2-small" if settings.init == "pretrained" else "resnet18")
 
 
-def is_frozen(origin: Origin, gpus: bool) -> bool:
+def is_frozen(spec: ModelSpec, gpus: bool) -> bool:
     """On a CPU, training a pretrained transformer gains less than the steps that it costs."""
-    return bool(origin.patch) and origin.init != "scratch" and not gpus
+    return bool(spec.patch) and spec.init != "scratch" and not gpus
 
 
 def fits_of(job: Job, plan: RoundPlan, seconds: float, batch: BatchSize, frozen: bool) -> list[FitPlan]:
     """`batch` is what each set gives."""
     stream: list[ImageSet] = ["stream"] if plan.slices else []
-    count, origin = 1 + len(stream), plan.network.origin
+    count, spec = 1 + len(stream), plan.network.spec
     augment = _AUGMENT.but(grey=_STUDENT_GREY * bool(stream and not frozen))
     lr = _FROZEN_LR if frozen else _LR * (count * batch.images / count**2 / _CPU_BATCH) ** 0.5
     options: dict[str, Any] = {"teacher": None}
     if not frozen:
-        pretrained_rate = _TRANSFORMER_RATE if origin.patch else _CONVOLUTIONAL_RATE
-        options = {"backbone_rate": 1 if origin.init == "scratch" else pretrained_rate}
+        pretrained_rate = _TRANSFORMER_RATE if spec.patch else _CONVOLUTIONAL_RATE
+        options = {"backbone_rate": 1 if spec.init == "scratch" else pretrained_rate}
         options |= {"follow": _TEACHER_UPDATE, "mix": True} if stream else {}
 
     def fit(name: str, labels: ImageSet, share: float, rate_share: float) -> FitPlan:
@@ -93,22 +93,22 @@ def _baseline(now: Situation) -> RoundPlan:
 
 
 def _fits(now: Situation, plan: RoundPlan, seconds: float) -> list[FitPlan]:
-    frozen = is_frozen(plan.network.origin, now.hardware.gpus)
+    frozen = is_frozen(plan.network.spec, now.hardware.gpus)
     batch = BatchSize.of(now.hardware, _FROZEN_BATCH if frozen else _CPU_BATCH, _GPU_BATCH, now.job.labelled)
     return fits_of(now.job, plan, seconds, batch, frozen)
 
 
-def _sized(now: Situation, origin: Origin) -> Network:
-    full = now.job.network(origin, now.job.settings.size)
+def _sized(now: Situation, spec: ModelSpec) -> Network:
+    full = now.job.network(spec, now.job.settings.size)
     if full.size:
         return full
-    size, images = now.job.describe(full).size, max(0, now.seconds) * now.rate(full) / _step_cost(now, origin)
+    size, images = now.job.describe(full).size, max(0, now.seconds) * now.rate(full) / _step_cost(now, spec)
     affordable = SIZE_STEP * round(size * (images / _ENOUGH_IMAGES) ** 0.5 / SIZE_STEP)
     return full.but(size=min(size, max(_LEAST_SIZE, affordable)))
 
 
-def _step_cost(now: Situation, origin: Origin) -> float:
-    return _FROZEN_STEP_COST if is_frozen(origin, now.hardware.gpus) else STEP_COST
+def _step_cost(now: Situation, spec: ModelSpec) -> float:
+    return _FROZEN_STEP_COST if is_frozen(spec, now.hardware.gpus) else STEP_COST
 
 
 def _scoring_seconds(now: Situation, network: Network) -> float:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from sst_ray.config.schedule import Schedule
 from sst_ray.config.train import Round
 from sst_ray.methods import fixmatch
-from sst_ray.models.origins import Origin
+from sst_ray.models.spec import ModelSpec
 from sst_ray.planning.job import Job, Situation
 from sst_ray.planning.plan import FitPlan, ImageSet, Network, RoundPlan, Slice
 from sst_ray.planning.slices import slices
@@ -41,7 +41,9 @@ def next_round(now: Situation) -> RoundPlan | None:
 
 def network_of(job: Job, name: str | None, size: int | None, number: int) -> Network:
     settings = job.train
-    return job.network(Origin.of(name or settings.model, settings.init), size or settings.size, settings.seed + number)
+    return job.network(
+        ModelSpec.of(name or settings.model, settings.init), size or settings.size, settings.seed + number
+    )
 
 
 def _baseline(now: Situation, rounds: int) -> RoundPlan:

@@ -10,7 +10,7 @@ from sst_ray.config.run import RunSettings
 from sst_ray.config.schedule import Augment
 from sst_ray.config.train import TrainSettings
 from sst_ray.models.description import Description
-from sst_ray.models.origins import Origin
+from sst_ray.models.spec import ModelSpec
 from sst_ray.planning.plan import Network, RoundPlan, Slice
 
 STEP_COST = 3.5  # a training step, in forward passes
@@ -42,8 +42,8 @@ class Job:
         assert isinstance(self.settings, ContinualSettings)
         return self.settings
 
-    def network(self, origin: Origin, size: int | None, seed: int | None = None) -> Network:
-        return Network(origin=origin, side=self.side, size=size, seed=self.settings.seed if seed is None else seed)
+    def network(self, spec: ModelSpec, size: int | None, seed: int | None = None) -> Network:
+        return Network(spec=spec, side=self.side, size=size, seed=self.settings.seed if seed is None else seed)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from sst_ray.config.schedule import Schedule, Strict
-from sst_ray.models.origins import Origin
+from sst_ray.models.spec import ModelSpec
 
 ImageSet = Literal["stream", "labeled", "not held out"]
 
@@ -13,7 +13,7 @@ ImageSet = Literal["stream", "labeled", "not held out"]
 class Network(Strict):
     """A network as it is before training."""
 
-    origin: Origin
+    spec: ModelSpec
     side: int  # the images' usual side
     size: int | None  # of its input; None for the size that suits the images
     seed: int

@@ -9,7 +9,7 @@ student    with the time that is left, a network learns the teacher's soft label
 import math
 
 from sst_ray.config.train import TrainSettings
-from sst_ray.models.origins import Origin
+from sst_ray.models.spec import ModelSpec
 from sst_ray.planning.job import CLOSING_SECONDS, STEP_COST, Job, Situation
 from sst_ray.planning.plan import HeadPlan, Network, ProbePlan, RoundPlan, Slice, StudentPlan
 from sst_ray.planning.students import Schedules, scoring_seconds, sized
@@ -50,21 +50,21 @@ def next_round(now: Situation) -> RoundPlan | None:
     return _network(now)
 
 
-def backbone_origin(settings: TrainSettings, default: str = "dinov2-small") -> Origin:
+def backbone_spec(settings: TrainSettings, default: str = "dinov2-small") -> ModelSpec:
     if settings.init != "pretrained":
-        return Origin.of(settings.auto.teacher or settings.model, settings.init)
+        return ModelSpec.of(settings.auto.teacher or settings.model, settings.init)
     named = settings.model if settings.model and "dinov2" in settings.model else None
-    return Origin.of(settings.auto.teacher or named, settings.init, default)
+    return ModelSpec.of(settings.auto.teacher or named, settings.init, default)
 
 
-def wanted_origin(settings: TrainSettings) -> Origin | None:
+def wanted_spec(settings: TrainSettings) -> ModelSpec | None:
     """What --model asks for, unless that is the frozen backbone's own architecture."""
-    wanted = Origin.of(settings.model, settings.init) if settings.model else None
-    return None if wanted == backbone_origin(settings) and wanted and wanted.patch else wanted
+    wanted = ModelSpec.of(settings.model, settings.init) if settings.model else None
+    return None if wanted == backbone_spec(settings) and wanted and wanted.patch else wanted
 
 
-def smallest_backbone(job: Job, origin: Origin) -> Network:
-    return job.network(origin, _given_size(job.train) or origin.suitable_size(1 if origin.patch else job.side), 0)
+def smallest_backbone(job: Job, spec: ModelSpec) -> Network:
+    return job.network(spec, _given_size(job.train) or spec.suitable_size(1 if spec.patch else job.side), 0)
 
 
 def probes_at(job: Job, small: Network, size: int, is_cheap: bool) -> ProbePlan:
@@ -110,32 +110,34 @@ def related_images(now: Situation) -> int:
 def needs_finetune(now: Situation) -> bool:
     job, is_done = now.job, any(plan.name == FINETUNE for plan in now.rounds)
     has_many = job.labelled >= _MANY_LABELS * job.classes
-    return not is_done and bool(wanted_origin(job.train) or has_many or not related_images(now))
+    return not is_done and bool(wanted_spec(job.train) or has_many or not related_images(now))
 
 
-def student_origin(now: Situation, can_tune_backbone: bool) -> tuple[Origin, bool] | None:
+def student_spec(now: Situation, can_tune_backbone: bool) -> tuple[ModelSpec, bool] | None:
     """And whether it is the backbone itself, with its head."""
-    settings, backbone = now.job.train, backbone_of(now).origin
-    if wanted := wanted_origin(settings):
+    settings, backbone = now.job.train, backbone_of(now).spec
+    if wanted := wanted_spec(settings):
         return wanted, False
     if settings.auto.student not in (None, "teacher"):
-        return Origin.of(settings.auto.student, "pretrained"), False
+        return ModelSpec.of(settings.auto.student, "pretrained"), False
     if not backbone.patch:
         return backbone, False
     is_only_choice = settings.auto.student == "teacher" or settings.model or settings.init != "pretrained"
     if not needs_finetune(now) and (can_tune_backbone or is_only_choice):
         return backbone, True
-    return None if is_only_choice else (Origin.of("resnet50" if can_tune_backbone else "resnet18", "pretrained"), False)
+    return (
+        None if is_only_choice else (ModelSpec.of("resnet50" if can_tune_backbone else "resnet18", "pretrained"), False)
+    )
 
 
 def _given_size(settings: TrainSettings) -> int | None:
-    return settings.auto.teacher_size or (None if wanted_origin(settings) else settings.size)
+    return settings.auto.teacher_size or (None if wanted_spec(settings) else settings.size)
 
 
 def _probes(now: Situation) -> ProbePlan:
     """GPUs get the larger backbone, if that costs no input size and no images."""
-    plan = _probes_on(now, backbone_origin(now.job.train))
-    if now.hardware.gpus and (base := backbone_origin(now.job.train, "dinov2-base")) != plan.network.origin:
+    plan = _probes_on(now, backbone_spec(now.job.train))
+    if now.hardware.gpus and (base := backbone_spec(now.job.train, "dinov2-base")) != plan.network.spec:
         other = _probes_on(now, base)
         sizes = [(each.larger or each.network).size or 0 for each in (other, plan)]
         stream_seconds = min(sum(now.segments), _MOST_SLICE) / now.streaming_rate(other.network)
@@ -148,12 +150,12 @@ def _probes(now: Situation) -> ProbePlan:
     return plan
 
 
-def _probes_on(now: Situation, origin: Origin) -> ProbePlan:
-    job, hardware, small = now.job, now.hardware, smallest_backbone(now.job, origin)
+def _probes_on(now: Situation, spec: ModelSpec) -> ProbePlan:
+    job, hardware, small = now.job, now.hardware, smallest_backbone(now.job, spec)
     one_worker, size, is_cheap = now.rate(small) / hardware.workers, job.describe(small).size, True
     labelled_seconds = (job.labelled + job.val + job.test) / one_worker
-    for_network = _LEAST_NETWORK_SECONDS + hardware.trainer_start_after_pool if wanted_origin(job.train) else 0
-    if (patch := origin.patch) and not _given_size(job.train):
+    for_network = _LEAST_NETWORK_SECONDS + hardware.trainer_start_after_pool if wanted_spec(job.train) else 0
+    if (patch := spec.patch) and not _given_size(job.train):
         left, least = now.seconds - hardware.call_start - for_network, size
 
         def size_within(seconds: float, cost: float) -> int:
@@ -178,7 +180,7 @@ def _head(now: Situation) -> HeadPlan:
     seconds -= refit_seconds(job, min(images, int(max(0, seconds) * (rate + fastest) / 2)))
     beside_network = _LABEL_SHARE * (seconds - hardware.trainer_start_after_pool)
     for_enough = hardware.pool_start + max(MOST_FITTED_IMAGES, _ENOUGH_A_CLASS * job.classes) / rate
-    seconds = beside_network if wanted_origin(job.train) else min(seconds, max(beside_network, for_enough))
+    seconds = beside_network if wanted_spec(job.train) else min(seconds, max(beside_network, for_enough))
     working = seconds - hardware.pool_start
     return head_round(now, min(images, int(working * fastest)) if working > _LEAST_LABEL_SECONDS else 0, seconds, int8)
 
@@ -192,14 +194,14 @@ def _network(now: Situation) -> RoundPlan | None:
     if last and now.findings.teaching_round != last.name:
         return None
 
-    is_required = bool(wanted_origin(job.train)) and needs_finetune(now)
-    is_declined = job.train.auto.student == "none" and not wanted_origin(job.train)
+    is_required = bool(wanted_spec(job.train)) and needs_finetune(now)
+    is_declined = job.train.auto.student == "none" and not wanted_spec(job.train)
     if not is_required and (is_declined or left < _LEAST_NETWORK_SECONDS or not (images or needs_finetune(now))):
         return None
-    if not (choice := student_origin(now, left * now.rate(backbone_of(now)) / STEP_COST > ENOUGH_TO_TUNE_BACKBONE)):
+    if not (choice := student_spec(now, left * now.rate(backbone_of(now)) / STEP_COST > ENOUGH_TO_TUNE_BACKBONE)):
         return None
-    origin, tunes_backbone = choice
-    network = backbone_of(now) if tunes_backbone else sized(now, origin, max(0, left))
+    spec, tunes_backbone = choice
+    network = backbone_of(now) if tunes_backbone else sized(now, spec, max(0, left))
     scoring = scoring_seconds(job, now.rate(network))
     seconds = left - scoring * (needs_finetune(now) + bool(images))
     if not needs_finetune(now):
@@ -209,7 +211,7 @@ def _network(now: Situation) -> RoundPlan | None:
         return None
     if not needs_finetune(now):
         return student
-    fits = Schedules.of(now, origin, job.labelled).on_labels(FINETUNE, seconds * (FINETUNE_SHARE if images else 1))
+    fits = Schedules.of(now, spec, job.labelled).on_labels(FINETUNE, seconds * (FINETUNE_SHARE if images else 1))
     return RoundPlan(name=FINETUNE, network=network, fits=fits, reserve=CLOSING_SECONDS + scoring)
 
 
@@ -227,6 +229,6 @@ def _student(now: Situation, network: Network, tunes_backbone: bool) -> StudentP
         network=network,
         teacher=teacher,
         tunes_backbone=tunes_backbone,
-        fits=Schedules.of(now, network.origin, images).on_stream(f"round-{number}", images, seconds),
+        fits=Schedules.of(now, network.spec, images).on_stream(f"round-{number}", images, seconds),
         reserve=reserve,
     )

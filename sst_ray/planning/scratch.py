@@ -19,7 +19,7 @@ def next_round(now: Situation) -> RoundPlan | None:
     plan = RoundPlan(name=f"round-{number}", number=number, network=network, slices=slices, teacher=network)
     reserve = CLOSING_SECONDS + scoring_seconds(now.job, now.rate(network))
     seconds = now.seconds - hardware.pool_start - plan.images / rate - hardware.trainer_start_after_pool - reserve
-    schedules = Schedules.of(now, network.origin, plan.images + sum(earlier.images for earlier in now.rounds))
+    schedules = Schedules.of(now, network.spec, plan.images + sum(earlier.images for earlier in now.rounds))
     return plan.but(fits=schedules.with_consistency(plan.name, seconds), reserve=reserve)
 
 
@@ -33,7 +33,7 @@ def _baseline(now: Situation) -> RoundPlan:
     return RoundPlan(
         name="baseline",
         network=network,
-        fits=Schedules.of(now, network.origin, now.job.labelled).on_labels("baseline", seconds),
+        fits=Schedules.of(now, network.spec, now.job.labelled).on_labels("baseline", seconds),
         reserve=CLOSING_SECONDS + scoring,
         least_seconds=fixed + _LEAST_TRAINING_SECONDS,
     )

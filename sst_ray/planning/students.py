@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from sst_ray.config.schedule import Augment, Schedule
-from sst_ray.models.origins import Origin
+from sst_ray.models.spec import ModelSpec
 from sst_ray.planning.batch import BatchSize
 from sst_ray.planning.job import STEP_COST, Job, Situation
 from sst_ray.planning.plan import FitPlan, ImageSet, Network
@@ -37,29 +37,29 @@ _SCORING_START_SECONDS, _SCORING_SLACK = 3, 1.2
 SIZE_STEP = 16
 
 
-def scratch_origins(job: Job) -> list[Origin]:
+def scratch_specs(job: Job) -> list[ModelSpec]:
     """From the largest to the smallest."""
-    fine, small = (Origin.of(job.settings.model, "scratch", default) for default in ("resnet18", "resnet10t"))
+    fine, small = (ModelSpec.of(job.settings.model, "scratch", default) for default in ("resnet18", "resnet10t"))
     return [fine, replace(fine, coarse=True), replace(small, coarse=True)]
 
 
-def affordable_from_scratch(now: Situation) -> Origin:
+def affordable_from_scratch(now: Situation) -> ModelSpec:
     """A network that cannot see enough images learns less than a smaller one that can."""
     assert now.budget
-    *larger, smallest = scratch_origins(now.job)
-    rates = ((origin, now.rate(now.job.network(origin, now.job.settings.size))) for origin in larger)
-    return next((origin for origin, rate in rates if now.budget * rate / STEP_COST > _ENOUGH_FROM_SCRATCH), smallest)
+    *larger, smallest = scratch_specs(now.job)
+    rates = ((spec, now.rate(now.job.network(spec, now.job.settings.size))) for spec in larger)
+    return next((spec for spec, rate in rates if now.budget * rate / STEP_COST > _ENOUGH_FROM_SCRATCH), smallest)
 
 
-def sized(now: Situation, origin: Origin, seconds: float) -> Network:
+def sized(now: Situation, spec: ModelSpec, seconds: float) -> Network:
     """At the size that the user gave, or else the largest that the time allows."""
-    job, defaults = now.job, _defaults(origin)
+    job, defaults = now.job, _defaults(spec)
     if job.settings.size:
-        return job.network(origin, job.settings.size)
-    full = origin.suitable_size(job.side)
-    images = seconds * now.rate(job.network(origin, full)) / STEP_COST
-    size = origin.suitable_size(SIZE_STEP * round(full * min(1, images / defaults.enough_images) ** 0.5 / SIZE_STEP))
-    return job.network(origin, min(full, max(origin.suitable_size(defaults.least_side), size)))
+        return job.network(spec, job.settings.size)
+    full = spec.suitable_size(job.side)
+    images = seconds * now.rate(job.network(spec, full)) / STEP_COST
+    size = spec.suitable_size(SIZE_STEP * round(full * min(1, images / defaults.enough_images) ** 0.5 / SIZE_STEP))
+    return job.network(spec, min(full, max(spec.suitable_size(defaults.least_side), size)))
 
 
 def scoring_seconds(job: Job, rate: float) -> float:
@@ -71,19 +71,19 @@ class Schedules:
     """The fits of one network. Each method divides `seconds` among them."""
 
     job: Job
-    origin: Origin
+    spec: ModelSpec
     batch: BatchSize
     symmetry: Augment
 
     @classmethod
-    def of(cls, now: Situation, origin: Origin, images: int) -> "Schedules":
+    def of(cls, now: Situation, spec: ModelSpec, images: int) -> "Schedules":
         least_each = round(1 / _LEAST_SHARE_OF_BATCH)
-        batch = BatchSize.of(now.hardware, _defaults(origin).cpu_batch, _GPU_BATCH, images, least_each)
-        return cls(now.job, origin, batch, now.findings.symmetry)
+        batch = BatchSize.of(now.hardware, _defaults(spec).cpu_batch, _GPU_BATCH, images, least_each)
+        return cls(now.job, spec, batch, now.findings.symmetry)
 
     def on_labels(self, name: str, seconds: float) -> list[FitPlan]:
         """The labels that are held out to check it join in for the last quarter."""
-        job, defaults = self.job, _defaults(self.origin)
+        job, defaults = self.job, _defaults(self.spec)
         epochs, rate = (
             max(defaults.label_epochs, _LEAST_LABEL_IMAGES / (job.labelled - job.held_out)),
             defaults.label_rate,
@@ -114,7 +114,7 @@ class Schedules:
         return [fit.but(objective="adaptive_match", shares=_CONSISTENCY_SHARES) for fit in fits]
 
     def _fit(self, name: str, sets: list[ImageSet], seconds: float, epochs: float, rate_share: float = 1) -> FitPlan:
-        defaults, batch = _defaults(self.origin), self.batch
+        defaults, batch = _defaults(self.spec), self.batch
         schedule = Schedule(
             epochs=epochs * batch.epoch_factor,
             seconds=max(1, seconds),
@@ -125,10 +125,10 @@ class Schedules:
         return FitPlan(name=name, sets=sets, schedule=schedule, seconds=max(1, seconds))
 
 
-def _defaults(origin: Origin) -> _Defaults:
-    defaults = _SCRATCH if origin.init == "scratch" else _PRETRAINED._replace(lr=_pretrained_lr(origin))
-    return defaults._replace(cpu_batch=_TRANSFORMER_CPU_BATCH) if origin.patch else defaults
+def _defaults(spec: ModelSpec) -> _Defaults:
+    defaults = _SCRATCH if spec.init == "scratch" else _PRETRAINED._replace(lr=_pretrained_lr(spec))
+    return defaults._replace(cpu_batch=_TRANSFORMER_CPU_BATCH) if spec.patch else defaults
 
 
-def _pretrained_lr(origin: Origin) -> float:
-    return _PRETRAINED_TRANSFORMER_LR if origin.patch else _PRETRAINED.lr
+def _pretrained_lr(spec: ModelSpec) -> float:
+    return _PRETRAINED_TRANSFORMER_LR if spec.patch else _PRETRAINED.lr

@@ -47,8 +47,8 @@ class BaseRecipe:
             self.run.monitor.note(_NOTHING_HELPED)
 
     def untrained(self, network: Network) -> str:
-        description = self.run.inputs.describe(network.origin, network.size, self.run.settings.crop)
-        return self.run.models.create(network.origin, description, network.seed)
+        description = self.run.inputs.describe(network.spec, network.size, self.run.settings.crop)
+        return self.run.models.create(network.spec, description, network.seed)
 
     def train(
         self,

@@ -18,9 +18,9 @@ from sst_ray.data.rows import make_rows, with_targets
 from sst_ray.engine.on_noise import train_on_noise
 from sst_ray.methods.objective import Setup
 from sst_ray.models.classifier import Classifier
-from sst_ray.models.dense import Dense
+from sst_ray.models.dense import DenseNetwork
 from sst_ray.models.description import Description
-from sst_ray.models.origins import Origin
+from sst_ray.models.spec import ModelSpec
 from sst_ray.planning.estimates import Footprint
 from sst_ray.planning.job import STEP_COST, Hardware
 from sst_ray.planning.plan import FitPlan
@@ -111,7 +111,7 @@ class DryRunCosts:
         return (self.settings.workers or max(1, torch.cuda.device_count())) if elsewhere else 1
 
     def _scaled(self, stated: dict[str, float], network: Description) -> float:
-        seconds = {Origin.of(name, "scratch").architecture: value for name, value in stated.items()}
+        seconds = {ModelSpec.of(name, "scratch").architecture: value for name, value in stated.items()}
         if network.architecture in seconds:
             return seconds[network.architecture]
         name = next(iter(seconds))
@@ -135,8 +135,8 @@ def footprint_of(description: Description) -> Footprint:
             return tensor
 
         with FlopCounterMode(display=False) as counter, torch.autograd.graph.saved_tensors_hooks(keep, lambda x: x):
-            if isinstance(model, Dense):
-                model.at(model.maps(images), torch.zeros(2, model.points, 2))
+            if isinstance(model, DenseNetwork):
+                model.outputs_at(model.feature_maps(images), torch.zeros(2, model.points, 2))
             elif isinstance(model, Classifier):
                 model(model.normalise(images))
     return Footprint(counter.get_total_flops() / 2, sum(kept.values()), sum(p.numel() * 4 for p in model.parameters()))

@@ -16,7 +16,7 @@ from sst_ray.engine.predictor import Outputs
 from sst_ray.errors import InputError
 from sst_ray.evaluation.base import Evaluation
 from sst_ray.models.description import Description
-from sst_ray.models.origins import Origin
+from sst_ray.models.spec import ModelSpec
 from sst_ray.planning.job import Job
 from sst_ray.planning.plan import RoundPlan
 from sst_ray.run.inputs import Inputs, Sources, joined
@@ -33,8 +33,8 @@ class TrainInputs(Inputs):
     labeled: pa.Table
     side: int  # the labelled images' usual side
 
-    def describe(self, origin: Origin, size: int | None, crop: float = 1.0) -> Description:
-        return origin.describe(self.classes, self.side, size, crop).model_copy(update={"task": self.task})
+    def describe(self, spec: ModelSpec, size: int | None, crop: float = 1.0) -> Description:
+        return spec.describe(self.classes, self.side, size, crop).model_copy(update={"task": self.task})
 
 
 TrainRun = Run[TrainSettings, TrainInputs]
@@ -43,7 +43,7 @@ TrainRun = Run[TrainSettings, TrainInputs]
 def job_of(settings: TrainSettings, inputs: TrainInputs, held_out: int = 0) -> Job:
     return Job(
         settings=settings,
-        describe=lambda network: inputs.describe(network.origin, network.size, settings.crop),
+        describe=lambda network: inputs.describe(network.spec, network.size, settings.crop),
         side=inputs.side,
         classes=len(inputs.classes),
         labelled=len(inputs.labeled),

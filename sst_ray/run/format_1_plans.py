@@ -5,13 +5,13 @@ from typing import Any
 
 from sst_ray.config.schedule import Augment
 from sst_ray.models.description import Description
-from sst_ray.models.origins import Origin
+from sst_ray.models.spec import ModelSpec
 from sst_ray.planning import continual, dense, pretrained
 from sst_ray.planning.batch import BatchSize
 from sst_ray.planning.job import CLOSING_SECONDS, STEP_COST, Hardware, Situation
 from sst_ray.planning.plan import HeadPlan, RoundPlan, StudentPlan
 from sst_ray.planning.planner import recipe_name
-from sst_ray.planning.students import Schedules, scoring_seconds, scratch_origins
+from sst_ray.planning.students import Schedules, scoring_seconds, scratch_specs
 from sst_ray.run.run import Run
 
 Decisions = dict[str, Any]
@@ -57,16 +57,16 @@ def _name(network: Description) -> tuple[object, ...]:
     return network.architecture, network.size, network.stem_stride
 
 
-def _schedules(now: Situation, origin: Origin, decided: Decisions) -> Schedules:
+def _schedules(now: Situation, spec: ModelSpec, decided: Decisions) -> Schedules:
     symmetry = Augment(flip=decided["flip"], turn=decided.get("turn", False))
-    return Schedules(now.job, origin, BatchSize(decided["batch"]), symmetry)
+    return Schedules(now.job, spec, BatchSize(decided["batch"]), symmetry)
 
 
 def _pretrained(now: Situation, decided: Decisions) -> RoundPlan | None:
     job = now.job
     if not now.rounds:
-        origin = pretrained.backbone_origin(job.train, "dinov2-base" if decided["gpus"] else "dinov2-small")
-        return pretrained.probes_at(job, pretrained.smallest_backbone(job, origin), *decided["larger teacher size"])
+        spec = pretrained.backbone_spec(job.train, "dinov2-base" if decided["gpus"] else "dinov2-small")
+        return pretrained.probes_at(job, pretrained.smallest_backbone(job, spec), *decided["larger teacher size"])
     if now.segments and not any(isinstance(plan, HeadPlan) for plan in now.current):
         return pretrained.head_round(now, **decided["labelling"])
 
@@ -78,16 +78,16 @@ def _pretrained(now: Situation, decided: Decisions) -> RoundPlan | None:
         replace(now, current=[plan for plan in now.current if not plan.fits]),
         pretrained.backbone_of(now),
     )
-    is_chosen = pretrained.wanted_origin(job.train) or not backbone.origin.patch
+    is_chosen = pretrained.wanted_spec(job.train) or not backbone.spec.patch
     can_tune = not is_chosen and before * now.rate(backbone) / STEP_COST > pretrained.ENOUGH_TO_TUNE_BACKBONE
-    if not (choice := pretrained.student_origin(at_first, can_tune)):
+    if not (choice := pretrained.student_spec(at_first, can_tune)):
         return None
-    (origin, tunes_backbone), with_finetune = choice, pretrained.needs_finetune(at_first)
-    network = backbone if tunes_backbone else job.network(origin, decided["student size"])
+    (spec, tunes_backbone), with_finetune = choice, pretrained.needs_finetune(at_first)
+    network = backbone if tunes_backbone else job.network(spec, decided["student size"])
     scoring = scoring_seconds(job, now.rate(network))
     seconds = decided["seconds for networks"] - scoring * (with_finetune + bool(images))
     for_finetune = with_finetune * seconds * (pretrained.FINETUNE_SHARE if images else 1)
-    schedules = _schedules(now, origin, decided)
+    schedules = _schedules(now, spec, decided)
     common: dict[str, Any] = {"network": network, "reserve": CLOSING_SECONDS + scoring}
     if with_finetune and not trained:
         return RoundPlan(
@@ -100,14 +100,14 @@ def _pretrained(now: Situation, decided: Decisions) -> RoundPlan | None:
 
 def _scratch(now: Situation, decided: Decisions) -> RoundPlan | None:
     if not now.rounds:
-        network = now.job.network(scratch_origins(now.job)[decided["network"]], decided["student size"])
-        fits = _schedules(now, network.origin, decided).on_labels("baseline", decided["baseline"])
+        network = now.job.network(scratch_specs(now.job)[decided["network"]], decided["student size"])
+        fits = _schedules(now, network.spec, decided).on_labels("baseline", decided["baseline"])
         return RoundPlan(name="baseline", network=network, fits=fits, reserve=CLOSING_SECONDS)
     if not (plan := _next_slices(now, decided)):
         return None
     reserve = CLOSING_SECONDS + scoring_seconds(now.job, now.rate(plan.network))
     symmetry = now.rounds[0].fits[0].schedule.augment
-    schedules = _schedules(now, plan.network.origin, decided | {"flip": symmetry.flip, "turn": symmetry.turn})
+    schedules = _schedules(now, plan.network.spec, decided | {"flip": symmetry.flip, "turn": symmetry.turn})
     fits = schedules.with_consistency(plan.name, decided["self-train"] - reserve)
     return plan.but(teacher=plan.network, evens_out_classes=True, fits=fits, reserve=reserve)
 
@@ -121,7 +121,7 @@ def _dense(now: Situation, decided: Decisions) -> RoundPlan | None:
         plan, seconds = RoundPlan(name="baseline", network=network), "baseline"
     if not plan:
         return None
-    frozen = dense.is_frozen(plan.network.origin, decided["gpus"])
+    frozen = dense.is_frozen(plan.network.spec, decided["gpus"])
     fits = dense.fits_of(now.job, plan, decided[seconds], BatchSize(decided["batch"]), frozen)
     return plan.but(fits=fits, reserve=CLOSING_SECONDS)
 
@@ -139,7 +139,7 @@ def _continual(now: Situation, decided: Decisions) -> RoundPlan | None:
         return continual.next_task(now, BatchSize(decided.get("batch", settings.schedule.batch)))
     chosen = settings.init == "scratch" and settings.plans_itself
     return continual.start(
-        now, scratch_origins(now.job)[decided["network"]] if chosen else Origin.of(settings.model, settings.init)
+        now, scratch_specs(now.job)[decided["network"]] if chosen else ModelSpec.of(settings.model, settings.init)
     )
 
 

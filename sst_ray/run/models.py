@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sst_ray import storage
 from sst_ray.config.run import RunSettings
 from sst_ray.models.description import Description
-from sst_ray.models.origins import Origin
+from sst_ray.models.spec import ModelSpec
 from sst_ray.models.store import DESCRIPTION, load_description, model_folder, save_model
 from sst_ray.run.context import RunContext
 
@@ -15,14 +15,14 @@ class ModelStore:
     settings: RunSettings
     context: RunContext
 
-    def create(self, origin: Origin, description: Description, seed: int) -> str:
+    def create(self, spec: ModelSpec, description: Description, seed: int) -> str:
         """Stores an untrained model, so that workers need no way to the model hub. Returns its key."""
         settings = self.settings
         description = description.model_copy(update={"decoding": settings.read.decoding(), "framing": settings.framing})
-        key = storage.digest([origin.identity, description.identity, seed])
+        key = storage.digest([spec.identity, description.identity, seed])
         folder = self.folder(key)
         if not storage.exists(f"{folder}/{DESCRIPTION}"):
-            self.context.on_driver_node(lambda: save_model(origin.build(description, seed), folder))
+            self.context.on_driver_node(lambda: save_model(spec.build(description, seed), folder))
         return key
 
     def folder(self, key: str) -> str:

@@ -15,7 +15,7 @@ from sst_ray.devices import Precision
 from sst_ray.models.classifier import Classifier
 from sst_ray.models.description import Description
 from sst_ray.models.network import Network
-from sst_ray.models.origins import Origin
+from sst_ray.models.spec import ModelSpec
 from sst_ray.planning.job import Hardware
 from sst_ray.run.inputs import Inputs
 from sst_ray.run.run import Run
@@ -63,7 +63,7 @@ class WorkerThroughput:
 
 def untrained(description: Description) -> Network:
     """Speed does not depend on the weights, so none are downloaded."""
-    return Origin(description.architecture, "scratch").build(description, 0)
+    return ModelSpec(description.architecture, "scratch").build(description, 0)
 
 
 def inference_rate(description: Description, precision: Precision) -> float:

@@ -5,7 +5,7 @@ from sst_ray.config.run import RunSettings
 from sst_ray.config.train import TrainSettings
 from sst_ray.data.rows import fingerprint
 from sst_ray.errors import InputError
-from sst_ray.models.origins import Origin
+from sst_ray.models.spec import ModelSpec
 from sst_ray.planning.slices import slices
 from sst_ray.recipes.command import metric_of, read_inputs
 from sst_ray.reporting.progress import Display
@@ -42,7 +42,7 @@ def check_trials(extremes: list[RunSettings], index: str) -> tuple[str, list[str
             raise InputError("Trials are ranked by a probe, and there is none. Add `probe_train` to `settings`.")
         models |= {(name, settings.init) for name in names}
     for name, init in models:
-        Origin.of(name, init)
+        ModelSpec.of(name, init)
     sets = [rows for inputs in found.values() for rows in inputs.sets]
     files = [file for inputs in found.values() for file in inputs.some_files]
     return storage.digest(sorted({fingerprint(rows) for rows in sets})), files

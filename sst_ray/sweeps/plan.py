@@ -8,7 +8,7 @@ from sst_ray import storage
 from sst_ray.config.run import RunSettings
 from sst_ray.config.sweep import Point, SweepSettings
 from sst_ray.keys import keyed
-from sst_ray.models.origins import shared_init
+from sst_ray.models.spec import shared_init
 from sst_ray.run.migration import migrated
 from sst_ray.runtime.layout import Nodes, cores_of, gpus_of, most_threads
 

@@ -12,7 +12,7 @@ from sst_ray import devices
 from sst_ray.data.images.decode import decode_sized
 from sst_ray.data.images.load import Canvas
 from sst_ray.data.options import ReadOptions
-from sst_ray.models.dense import Dense, PixelNet
+from sst_ray.models.dense import DenseNetwork, PixelNet
 from sst_ray.models.network import Network, for_inference
 from sst_ray.tasks.dense_task import DenseTask
 
@@ -29,7 +29,7 @@ class ScaledImage(NamedTuple):
 class DensePredictor:
     def __init__(self, model: Network, precision: devices.Precision = "auto") -> None:
         description, frame = model.description, model.description.frame
-        assert isinstance(model, Dense) and isinstance(frame, Canvas)
+        assert isinstance(model, DenseNetwork) and isinstance(frame, Canvas)
         self.description, self.encoding, self.task = description, frame.encoding, DenseTask.of(description)
         self._device = devices.best_device()
         self._dtype = devices.compute_dtype(self._device, precision)
@@ -63,12 +63,12 @@ class DensePredictor:
         for (top, rows, ys), (left, columns, xs) in itertools.product(downs, acrosses):
             window = torch.from_numpy(image.pixels[top, left]).to(self._device).permute(2, 0, 1)[None].float()
             with self._autocast():
-                maps = [part.float() for part in self._model.maps(window)]
+                maps = [part.float() for part in self._model.feature_maps(window)]
             band = max(1, self._points // len(xs))
             for first in range(0, len(ys), band):
                 points = torch.stack(torch.meshgrid(xs, ys[first : first + band], indexing="xy"), 2)
                 with self._autocast():
-                    outputs = self._model.at(maps, points.view(1, -1, 2))
+                    outputs = self._model.outputs_at(maps, points.view(1, -1, 2))
                 start = rows.start + first
                 yield (slice(start, start + len(points)), columns), outputs.reshape(*points.shape[:2], -1)
 

@@ -14,7 +14,7 @@ from sst_ray import storage
 from sst_ray.engine.fit import Fit
 from sst_ray.errors import StorageError
 from sst_ray.models import delivery
-from sst_ray.models.origins import Origin
+from sst_ray.models.spec import ModelSpec
 from sst_ray.models.store import find_model, load_network, save_model
 from sst_ray.reporting.cost import CostTracker
 from sst_ray.reporting.stored_run import StoredRun
@@ -24,9 +24,9 @@ from sst_ray.reporting.summary import Summary
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
     """The weights of one do not fit the description of another, as their heads differ."""
-    root, origin = tmp_path_factory.mktemp("models"), Origin.of("test_resnet", "scratch")
+    root, spec = tmp_path_factory.mktemp("models"), ModelSpec.of("test_resnet", "scratch")
     for classes in ("ab", "abc", "abcd"):
-        save_model(origin.build(origin.describe(list(classes), 16), 0), f"{root}/{classes}")
+        save_model(spec.build(spec.describe(list(classes), 16), 0), f"{root}/{classes}")
     return root
 
 

@@ -13,17 +13,17 @@ from sst_ray import storage
 from sst_ray.api import export, predict
 from sst_ray.cli import main
 from sst_ray.data.images.encoding import Encoding
-from sst_ray.models.origins import Origin
+from sst_ray.models.spec import ModelSpec
 from sst_ray.models.store import save_model
 
 
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
-    root, origin = tmp_path_factory.mktemp("made"), Origin.of("test_resnet", "scratch")
-    description = origin.describe(["blue", "green", "red"], 32)
-    save_model(origin.build(description, 0), str(root / "classifier"))
+    root, spec = tmp_path_factory.mktemp("made"), ModelSpec.of("test_resnet", "scratch")
+    description = spec.describe(["blue", "green", "red"], 32)
+    save_model(spec.build(description, 0), str(root / "classifier"))
     pixelwise = {"task": "segment", "encoding": Encoding(kind="grey", values=[0, 1, 2]), "label_shape": (32, 32)}
-    save_model(origin.build(description.model_copy(update=pixelwise), 0), str(root / "segmenter"))
+    save_model(spec.build(description.model_copy(update=pixelwise), 0), str(root / "segmenter"))
     class_folders(root / "photos", (1, 1, 1), 0)
     return root
 

@@ -24,7 +24,7 @@ from sst_ray.methods.continual.regularizer import TaskStart
 from sst_ray.methods.objective import Setup
 from sst_ray.methods.registry import OBJECTIVES
 from sst_ray.models.network import for_inference
-from sst_ray.models.origins import Origin
+from sst_ray.models.spec import ModelSpec
 from sst_ray.models.store import model_folder, save_model
 from sst_ray.tasks.image_predictor import ImagePredictor
 from sst_ray.tasks.targets import with_hard_targets
@@ -58,13 +58,13 @@ CASES = {
 def made(case, store, architecture="test_resnet", micro_batches=1, schedule=None):
     """An objective, and this worker's share of a batch for it."""
     name, task, options = CASES[case]
-    origin, rows = Origin.of(architecture, "scratch"), make_rows(list("012"), label=list(COLOURS))
+    spec, rows = ModelSpec.of(architecture, "scratch"), make_rows(list("012"), label=list(COLOURS))
     if task == "classify":
-        description, tables = origin.describe(list(COLOURS), 32, 32), [with_hard_targets(rows, list(COLOURS))] * 2
+        description, tables = spec.describe(list(COLOURS), 32, 32), [with_hard_targets(rows, list(COLOURS))] * 2
     else:
         description, tables = description_of(task), [rows, with_targets(rows, rows)]
-        save_model(origin.build(description, 1), model_folder(str(store), "teacher"))
-    model, sizes, random = origin.build(description, 0), [12, 12], np.random.default_rng(0)
+        save_model(spec.build(description, 1), model_folder(str(store), "teacher"))
+    model, sizes, random = spec.build(description, 0), [12, 12], np.random.default_rng(0)
     schedule = schedule or Schedule(augment=EVERY_AUGMENTATION)
     objective = OBJECTIVES[name](Setup(model, tables, sizes, schedule, options, 0, str(store), "", micro_batches))
     objective.importance = {name: value.detach().abs() for name, value in model.backbone.named_parameters()}
@@ -126,11 +126,11 @@ def test_fake_cuda_notices_a_tensor_that_was_left_on_the_cpu(tmp_path):
 
 @pytest.mark.parametrize("architecture", ["test_resnet", "test_vit"])
 def test_labelling_stays_on_the_gpu(architecture):
-    origin, copies = Origin.of(architecture, "scratch"), []
+    spec, copies = ModelSpec.of(architecture, "scratch"), []
     with mock.patch(
         "sst_ray.tasks.image_predictor.for_inference", lambda *given: copies.append(for_inference(*given)) or copies[0]
     ):
-        engine = ImagePredictor(origin.build(origin.describe(list(COLOURS), 32, 32), 0), "bf16")
+        engine = ImagePredictor(spec.build(spec.describe(list(COLOURS), 32, 32), 0), "bf16")
     with fake_cuda():
         engine.device = CUDA
         on_fake_cuda(torch.nn.ModuleList([engine.model, *copies]))

@@ -18,7 +18,7 @@ from sst_ray.evaluation import metrics
 from sst_ray.evaluation.bootstrap import BootstrapEvaluation
 from sst_ray.evaluation.class_scores import ClassScores
 from sst_ray.evaluation.validation import Labels
-from sst_ray.methods.probe import fit_probes
+from sst_ray.methods.embeddings.probe import fit_probes
 from sst_ray.tasks.normals import Normals
 from sst_ray.tasks.registry import scale_of
 
@@ -75,7 +75,7 @@ def test_a_group_stays_in_one_fold_and_no_fold_takes_a_whole_class():
     truth, groups = torch.tensor([0] * 12 + [1] * 12 + [2] * 3), torch.arange(27) // 3 * 3
     labels = Labels(truth, 3, groups)
     assert all((held == held[groups]).all() for held in labels.folds)
-    assert labels.checked.tolist() == [True] * 24 + [False] * 3
+    assert labels.validated.tolist() == [True] * 24 + [False] * 3
 
 
 def test_the_interval_covers_the_true_accuracy():

@@ -16,12 +16,12 @@ from sst_ray.methods.dense.cutmix import cutmix
 from sst_ray.methods.dense.data_distillation import DataDistillation
 from sst_ray.methods.dense.objective import DenseObjective
 from sst_ray.methods.objective import Setup
-from sst_ray.models.origins import Origin
+from sst_ray.models.spec import ModelSpec
 from sst_ray.models.store import model_folder, save_model
 
 
 def objective_for(task, augment, pixels):
-    model = Origin.of("test_resnet", "scratch").build(description_of(task), 0)
+    model = ModelSpec.of("test_resnet", "scratch").build(description_of(task), 0)
     objective = DenseObjective(Setup(model, [], [len(pixels)], Schedule(augment=augment), {}, 0, "", ""))
     objective.labelled = [True]
     return objective, [Batch(pixels, None, np.ones(len(pixels), bool))]
@@ -60,7 +60,7 @@ def test_cutmix_takes_a_points_target_from_the_image_that_it_shows():
 def on_a_frozen_transformer(store, task, augment):
     """An objective whose teacher is the untrained model, and a batch of the stream and of the labels."""
     description = description_of(task, "test_vit").model_copy(update={"size": 32})
-    model, rows = Origin.of("test_vit", "scratch").build(description, 0), make_rows(["0"])
+    model, rows = ModelSpec.of("test_vit", "scratch").build(description, 0), make_rows(["0"])
     save_model(model, model_folder(str(store), "teacher"))
     schedule, tables = Schedule(lr=0.01, augment=augment), [rows, with_targets(rows, rows)]
     objective = DataDistillation(Setup(model, tables, [2, 2], schedule, {"teacher": "teacher"}, 0, str(store), ""))

@@ -22,7 +22,7 @@ from sst_ray.methods import fixmatch
 from sst_ray.methods.fixmatch import FixMatch
 from sst_ray.methods.objective import Setup
 from sst_ray.methods.registry import OBJECTIVES
-from sst_ray.models.origins import Origin
+from sst_ray.models.spec import ModelSpec
 from sst_ray.tasks.targets import with_hard_targets
 
 CLASSES, SIZES = ["a", "b"], [5, 3]  # odd, so that two workers' shares differ
@@ -30,8 +30,8 @@ SCHEDULE = Schedule(optimizer="sgd", lr=0.01, weight_decay=0, augment=Augment(le
 
 
 def new_setup(sizes=SIZES, options=None):
-    origin = Origin.of("test_resnet", "scratch")
-    model = origin.build(origin.describe(CLASSES, 16), 0)
+    spec = ModelSpec.of("test_resnet", "scratch")
+    model = spec.build(spec.describe(CLASSES, 16), 0)
     labeled = with_hard_targets(make_rows(["0", "1", "2"], label=["a", "b", "b"]), CLASSES)
     return Setup(model, [make_rows(list("01234")), labeled], sizes, SCHEDULE, options or {}, 0, "", "")
 

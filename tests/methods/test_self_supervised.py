@@ -13,15 +13,16 @@ import torch.nn.functional as F
 from sst_ray import distributed
 from sst_ray.config.schedule import Augment, Schedule
 from sst_ray.data.streaming.batches import Batch
+from sst_ray.evaluation.representations import forgetting, has_collapsed
 from sst_ray.methods.augmentation.augment import RANDOMS_PER_IMAGE, augment
 from sst_ray.methods.continual.regularizer import Step
+from sst_ray.methods.embeddings.linear_evaluation import Examples, linear_probe, nearest_neighbours
 from sst_ray.methods.objective import Setup
 from sst_ray.methods.self_supervised.barlow_twins import BarlowTwins
 from sst_ray.methods.self_supervised.objective import SelfSupervised
 from sst_ray.methods.self_supervised.simclr import SimCLR
 from sst_ray.methods.self_supervised.simsiam import SimSiam
-from sst_ray.methods.ssl_probes import Examples, forgetting, has_collapsed, linear_probe, nearest_neighbours
-from sst_ray.models.origins import Origin
+from sst_ray.models.spec import ModelSpec
 
 os.environ["LIGHTLY_DID_VERSION_CHECK"] = "True"  # or importing it asks its makers' server
 OBJECTIVES = ["barlow", "simclr", "simsiam"]
@@ -59,8 +60,8 @@ def test_losses_equal_lightlys():
 
 
 def objective_for(name, regularizer, frozen=False, **changes):
-    origin = Origin.of("test_resnet", "scratch")
-    model = origin.build(origin.describe([], 16), 0)
+    spec = ModelSpec.of("test_resnet", "scratch")
+    model = spec.build(spec.describe([], 16), 0)
     options = {"objective": name, "width": 16, "regularizer": regularizer, "strength": 2.0, "weigh": True}
     options |= {"freeze_norms": frozen, "backbone_rate": 1, "projector_rate": 1, **changes}
     objective = SelfSupervised(Setup(model, [], [IMAGES], Schedule(), options, 0, "/nowhere", ""))
@@ -81,9 +82,9 @@ def loss_of(objective):
 def test_regularizers_equal_their_formulas():
     inputs = torch.randn(2 * IMAGES, 3, 16, 16, generator=torch.Generator().manual_seed(0))
     for name in REGULARIZERS:
-        objective, origin = objective_for("barlow", name), Origin.of("test_resnet", "scratch")
+        objective, spec = objective_for("barlow", name), ModelSpec.of("test_resnet", "scratch")
         old, model, regularizer = (
-            origin.build(origin.describe([], 16), 0).train(),
+            spec.build(spec.describe([], 16), 0).train(),
             objective.model,
             objective.regularizer,
         )

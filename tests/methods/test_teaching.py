@@ -10,13 +10,13 @@ from toy_embeddings import accuracy, clusters
 from sst_ray.evaluation import metrics
 from sst_ray.evaluation.class_scores import ClassScores
 from sst_ray.evaluation.validation import Labels, folds
-from sst_ray.methods.class_mix import estimate_mix
-from sst_ray.methods.label_propagation import LabelPropagation
-from sst_ray.methods.linear import Head, Space
-from sst_ray.methods.outliers import unsure_of
-from sst_ray.methods.probe import accuracy_kept, fit_probes
-from sst_ray.methods.relatedness import relatedness
-from sst_ray.methods.review import worth_labelling
+from sst_ray.methods.embeddings.active_learning import worth_labelling
+from sst_ray.methods.embeddings.class_mix import estimate_mix
+from sst_ray.methods.embeddings.label_propagation import LabelPropagation
+from sst_ray.methods.embeddings.linear import Head, Projection
+from sst_ray.methods.embeddings.outlier_exposure import with_outlier_exposure
+from sst_ray.methods.embeddings.probe import accuracy_kept, fit_probes
+from sst_ray.methods.embeddings.relatedness import relatedness
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_cross_validation_keeps_the_better_of_the_plain_and_the_refined_head(mon
         return result._replace(head=noisy) if rest else noisy
 
     monkeypatch.setattr(LabelPropagation, spoilt, with_a_noisy_head)
-    spread, held_out = LabelPropagation(points, unlabelled).checked(Labels(truth, 6))
+    spread, held_out = LabelPropagation(points, unlabelled).cross_validate(Labels(truth, 6))
     assert min(accuracy(spread.head, *test), Labels(truth, 6).scored(held_out).value) > max(spoilt_accuracies) + 0.05
 
 
@@ -61,7 +61,7 @@ def test_an_uneven_stream_is_recognised_and_does_no_harm(stream):
     draw, classes = clusters(len(stream), noise=1.8), len(stream)
     (points, truth), (unlabelled, hidden) = draw([10] * classes), draw(stream)
     labels = Labels(truth, classes)
-    spread, _ = LabelPropagation(points, unlabelled).checked(labels)
+    spread, _ = LabelPropagation(points, unlabelled).cross_validate(labels)
     assert spread.mix.tolist() == pytest.approx([each / sum(stream) for each in stream], abs=0.08)
     baseline = fit_probes(points, labels, blocks=0)[0].head
     assert accuracy(spread.head, unlabelled, hidden) >= accuracy(baseline, unlabelled, hidden) - 0.01
@@ -78,7 +78,7 @@ def test_a_head_is_made_unsure_of_outliers_and_keeps_its_other_answers():
     points, truth = draw([10] * 4)
     head = fit_probes(points, Labels(truth, 4), blocks=0)[0].head.scaled(2)
     seen, unseen = (2 * points[0] + 4 * torch.randn(200) + 0.2 * torch.randn(64, 200)).split(32)
-    changed = unsure_of(head, seen, points)
+    changed = with_outlier_exposure(head, seen, points)
     assert head(unseen).softmax(1).amax(1).min() > 0.95 and changed(unseen).softmax(1).amax(1).max() < 0.5
     assert accuracy(changed, *draw([100] * 4)) > 0.99
 
@@ -112,9 +112,11 @@ def test_a_handful_of_labels_take_a_stream_whole_or_not_at_all():
 def test_a_head_in_a_subspace_is_the_same_head_on_whole_embeddings():
     torch.manual_seed(0)
     embeddings = torch.randn(30, 2000) + 3
-    space = Space.of(embeddings, [slice(100, 700), slice(1000, 2000)])
-    head = Head(torch.randn(space.basis.shape[1], 4), torch.randn(4))
-    torch.testing.assert_close(space.lift(head, 2000)(embeddings), head(space(embeddings)), atol=1e-4, rtol=0)
+    projection = Projection.of(embeddings, [slice(100, 700), slice(1000, 2000)])
+    head = Head(torch.randn(projection.basis.shape[1], 4), torch.randn(4))
+    torch.testing.assert_close(
+        projection.absorbed(head, 2000)(embeddings), head(projection(embeddings)), atol=1e-4, rtol=0
+    )
 
 
 def test_folds_hold_out_each_image_once_and_share_out_each_class():

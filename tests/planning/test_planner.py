@@ -67,8 +67,8 @@ def job_of(recipe, labelled=200, classes=10, side=256):
     )
 
     @functools.cache
-    def described(origin, size):
-        return origin.describe(names, side, size).model_copy(update=dense)
+    def described(spec, size):
+        return spec.describe(names, side, size).model_copy(update=dense)
 
     if recipe == "continual":
         settings = continual_settings({"task": ["/a", "/b"], "out": "/run"})
@@ -76,7 +76,7 @@ def job_of(recipe, labelled=200, classes=10, side=256):
         settings = train_settings({"labeled": "/a", "unlabeled": "/b", "out": "/run", **RECIPES[recipe]})
     return Job(
         settings,
-        lambda network: described(network.origin, network.size),
+        lambda network: described(network.spec, network.size),
         side,
         classes,
         labelled,
@@ -124,7 +124,7 @@ def test_a_fit_on_200_labels_takes_as_many_steps_on_many_gpus_as_on_one(recipe, 
 
 def test_gpus_get_the_larger_backbone_unless_the_stream_would_suffer():
     def backbone(machine, stream):
-        return planned(job_of("pretrained"), machine, [stream], 600).rounds[0].network.origin.architecture
+        return planned(job_of("pretrained"), machine, [stream], 600).rounds[0].network.spec.architecture
 
     assert [backbone(gpus(4), 8000), backbone(gpus(1), 10**6), backbone(cpus(32, 2000), 8000)] == [
         f"vit_{size}_patch14_dinov2" for size in ("base", "small", "small")
@@ -170,7 +170,7 @@ def after_the_head(machine, seconds, findings=None, recipe="pretrained", **sizes
 )
 def test_the_choice_of_a_student(now, expected):
     plan = next_round(now())
-    assert (plan and (plan.name, plan.network.origin.architecture)) == expected
+    assert (plan and (plan.name, plan.network.spec.architecture)) == expected
 
 
 def test_a_student_is_followed_by_another_only_if_it_has_become_the_teacher():

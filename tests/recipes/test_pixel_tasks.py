@@ -16,7 +16,7 @@ from sst_ray.config.resolve import train_settings
 from sst_ray.data.images.encoding import IGNORED, Encoding, normals_as_bytes
 from sst_ray.data.images.load import Canvas, load
 from sst_ray.engine.loop import Loop
-from sst_ray.models.origins import Origin
+from sst_ray.models.spec import ModelSpec
 from sst_ray.models.store import save_model
 from sst_ray.recipes.pixels.task import read_inputs
 from sst_ray.run.inputs import Sources
@@ -164,7 +164,7 @@ def test_a_run_of_format_1_keeps_its_classes_and_parts(tmp_path):
     assert [len(inputs_of(root).classes), len(inputs_of(root).labeled)] == [3, 3]
     encoding = Encoding(kind="grey", values=range(39), ignored=[255])
     description = description_of("segment").model_copy(update={"encoding": encoding, "classes": [*map(str, range(39))]})
-    save_model(Origin.of("test_resnet", "scratch").build(description, 0), str(run / "model"))
+    save_model(ModelSpec.of("test_resnet", "scratch").build(description, 0), str(run / "model"))
     (run / "config.yaml").write_text("task: segment")
     (run / "summary.json").write_text('{"format": 1}')
     inputs = inputs_of(root)

@@ -5,7 +5,7 @@ from PIL import Image
 from toys import COLOURS
 
 from sst_ray.data.images.encoding import Encoding
-from sst_ray.models.origins import Origin
+from sst_ray.models.spec import ModelSpec
 
 PALETTE = np.array([[0, 0, 0], [128, 0, 0], [0, 128, 0]], np.uint8)
 
@@ -62,7 +62,7 @@ MASKS = {
 
 def description_of(task, name="test_resnet"):
     facts = {"task": task, "encoding": Encoding(kind="grey" if task == "segment" else task), "label_shape": (40, 60)}
-    return Origin.of(name, "scratch").describe(list("abc") * (task == "segment"), 40, 40).model_copy(update=facts)
+    return ModelSpec.of(name, "scratch").describe(list("abc") * (task == "segment"), 40, 40).model_copy(update=facts)
 
 
 def pixel_job(root, task, **changes):

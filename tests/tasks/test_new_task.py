@@ -14,6 +14,7 @@ from toys import COLOURS, toy_job
 
 import sst_ray
 from sst_ray.cli import main
+from sst_ray.data.options import ReadOptions
 from sst_ray.evaluation.bootstrap import AdditiveMetrics, BootstrapEvaluation
 from sst_ray.evaluation.scales import Scale
 from sst_ray.tasks.image_task import ImageTask
@@ -75,13 +76,13 @@ def test_a_registered_task_trains_predicts_evaluates_and_exports(tmp_path, monke
     schedule = {"steps": 40, "batch": 12, "lr": 0.01, "augment": {"least_area": 1}}
     sources = {"labeled": tmp_path / "few", "unlabeled": [tmp_path / "many"], "test": test}
     job = toy_job(tmp_path, task="multilabel", **sources, supervised=schedule, pretrain=schedule)
-    job["read"] = {"label_column": "colours"}
+    job["read"] = {"label_column": "colours"}  # or the reader refuses a label that looks like several
     with pytest.raises(sst_ray.InputError, match="'multilabel' is not a task"):
         sst_ray.train(**job)
 
     monkeypatch.setitem(TASKS, "multilabel", ENTRY)
     with pytest.raises(sst_ray.InputError, match="give --preset soft"):
-        sst_ray.train(**job | {"preset": "auto"})
+        sst_ray.train(**sources, out=job["out"], task="multilabel")
     summary = sst_ray.train(**job)
     assert summary["final"]["name"] == "round-1" and summary["final"]["metrics"]["micro_f1"] > 0.9
     assert "Micro F1" in (job["out"] / "report.html").read_text()
@@ -95,8 +96,10 @@ def test_a_registered_task_trains_predicts_evaluates_and_exports(tmp_path, monke
     assert model.classes == list(COLOURS) and loaded["label"] == "blue green" and sum(loaded["top"].values()) > 1.5
 
     hot = ([[name in labels[key] for name in COLOURS] for key in truth] for labels in (truth, found))
-    assert sst_ray.evaluate(job["out"], test)["micro_f1"] == pytest.approx(f1_score(*hot, average="micro"))
-    assert main(["eval", str(job["out"]), str(test)]) == 0 and "Micro F1" in capsys.readouterr().out
+    metrics = sst_ray.evaluate(job["out"], test, read=ReadOptions(**job["read"]))
+    assert metrics["micro_f1"] == pytest.approx(f1_score(*hot, average="micro"))
+    assert main(["eval", str(job["out"]), str(test), "--set", "read.label_column=colours"]) == 0
+    assert "Micro F1" in capsys.readouterr().out
 
     session = onnxruntime.InferenceSession(sst_ray.export(job["out"], "onnx", tmp_path / "model.onnx"))
     scores = session.run(["scores"], {"images": np.asarray(Image.open(test / "1.png"))[None]})[0][0]

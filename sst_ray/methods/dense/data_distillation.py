@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from sst_ray.data.streaming.batches import Batch
 from sst_ray.methods.dense.objective import DenseObjective
 from sst_ray.methods.objective import Losses, Setup
-from sst_ray.models.dense import Pyramid
+from sst_ray.models.dense import FeaturePyramid
 from sst_ray.models.network import for_inference
 
 ENLARGEMENT = 1.5
@@ -29,8 +29,8 @@ Example = tuple[torch.Tensor, ...]  # a view, its backbone's map, points in it, 
 class DataDistillation(DenseObjective):
     """Tables: the stream, if there is a teacher, and the labels. Replay buffers are no part of a checkpoint."""
 
-    model: Pyramid
-    teacher: Pyramid | None
+    model: FeaturePyramid
+    teacher: FeaturePyramid | None
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -47,7 +47,7 @@ class DataDistillation(DenseObjective):
         views, maps, points, targets = map(torch.stack, zip(*(one for some in chosen for one in some), strict=True))
         maps = maps.contiguous(memory_format=torch.channels_last)
         maps = F.dropout2d(maps, _STUDENT_DROPOUT if self.teacher else _DROPOUT)
-        outputs, counts = self.model.at(self.model.decode(views, [maps]), points), list(map(len, chosen))
+        outputs, counts = self.model.outputs_at(self.model.decode(views, [maps]), points), list(map(len, chosen))
         with torch.autocast(outputs.device.type, enabled=False):
             pairs = zip(outputs.split(counts), targets.split(counts), strict=True)
             losses = [self._mean_loss(*pair, balanced=True) for pair in pairs]
@@ -62,8 +62,8 @@ class DataDistillation(DenseObjective):
             assert self.teacher
             mirror = torch.diag(2.0 * torch.arange(2, device=points.device) - 1)
             large = F.interpolate(crops.flip(3), scale_factor=ENLARGEMENT, mode="bicubic")
-            own = self.teacher.at(self.teacher.decode(views, [maps]), points)
-            other = self.teacher.at(self.teacher.decode(large, self._levels(large)), points * mirror.diagonal())
+            own = self.teacher.outputs_at(self.teacher.decode(views, [maps]), points)
+            other = self.teacher.outputs_at(self.teacher.decode(large, self._levels(large)), points * mirror.diagonal())
             outputs = torch.lerp(self.task.rotated(other, mirror[None]).float(), own, _OWN_VIEW_SHARE)
             targets = self.task.pseudo_targets(_SHARPENING * outputs, hard=False)
         return list(zip(views, maps, points, self._if_readable(targets, batches[part]), strict=True))

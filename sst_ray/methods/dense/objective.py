@@ -16,7 +16,7 @@ from sst_ray.data.streaming.batches import Batch
 from sst_ray.methods.augmentation.augment import affine_maps, recolour, warp
 from sst_ray.methods.dense.cutmix import cutmix
 from sst_ray.methods.objective import Losses, Objective, Setup
-from sst_ray.models.dense import Dense
+from sst_ray.models.dense import DenseNetwork
 from sst_ray.models.store import load_network, model_folder
 from sst_ray.tasks.dense_task import DenseTask
 
@@ -31,16 +31,16 @@ class DenseObjective(Objective):
         backbone_rate: NonNegativeFloat = 1  # a factor of the learning rate
 
     options: Options
-    model: Dense
+    model: DenseNetwork
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.labelled = [has_targets(table) for table in setup.tables]
         self.task = DenseTask.of(self.model.description, self.options.as_in_paper)
-        self.teacher: Dense | None = None
+        self.teacher: DenseNetwork | None = None
         if self.options.teacher:
             teacher = load_network(model_folder(setup.store, self.options.teacher))
-            assert isinstance(teacher, Dense)
+            assert isinstance(teacher, DenseNetwork)
             self.teacher = teacher.requires_grad_(False)
 
     def on_train_start(self, device: torch.device, dtype: torch.dtype) -> None:
@@ -57,7 +57,9 @@ class DenseObjective(Objective):
         views, points, targets = zip(
             *(self._examples(batches, part, random) for part in range(len(batches))), strict=True
         )
-        outputs = self.model.at(self.model.maps(torch.cat(views)), torch.cat(points)).split(list(map(len, views)))
+        outputs = self.model.outputs_at(self.model.feature_maps(torch.cat(views)), torch.cat(points)).split(
+            list(map(len, views))
+        )
         with torch.autocast(outputs[0].device.type, enabled=False):
             # A teacher already favours rare classes, and weighting its soft labels again would make them spread.
             losses = list(map(self._mean_loss, outputs, targets, self.labelled))
@@ -118,10 +120,12 @@ class DenseObjective(Objective):
     ) -> tuple[torch.Tensor, torch.Tensor]:
         assert self.teacher
         scale = self.teacher.description.read_size / self.model.description.read_size
-        maps = self.teacher.maps(crops if scale == 1 else F.interpolate(crops, scale_factor=scale, mode="bilinear"))
-        outputs = self.teacher.at(maps, points)
+        maps = self.teacher.feature_maps(
+            crops if scale == 1 else F.interpolate(crops, scale_factor=scale, mode="bilinear")
+        )
+        outputs = self.teacher.outputs_at(maps, points)
         if self.options.cutmix:
-            others = self.teacher.at([part.roll(1, 0) for part in maps], points)
+            others = self.teacher.outputs_at([part.roll(1, 0) for part in maps], points)
             views, outputs = cutmix(views, points, outputs, others, self._on_device(randoms.astype(np.float32)))
         return views, self.task.pseudo_targets(outputs, self.options.hard)
 
@@ -137,8 +141,8 @@ class DenseObjective(Objective):
         if distributed.world() > 1:
             modes = [module.training for module in self.model.modules()]
             size, trained = self.model.description.read_size, [p for p in self.model.parameters() if p.requires_grad]
-            maps = self.model.eval().maps(self.model.mean.expand(1, 3, size, size))
-            outputs = self.model.at(maps, self.model.mean.new_zeros(1, 1, 2))
+            maps = self.model.eval().feature_maps(self.model.mean.expand(1, 3, size, size))
+            outputs = self.model.outputs_at(maps, self.model.mean.new_zeros(1, 1, 2))
             for parameter, gradient in zip(
                 trained, torch.autograd.grad(outputs.sum(), trained, allow_unused=True), strict=True
             ):

@@ -15,9 +15,9 @@ from sst_ray.engine.predict import Predict
 from sst_ray.engine.predictor import Outputs
 from sst_ray.engine.stage import Record
 from sst_ray.evaluation.class_scores import ClassScores
-from sst_ray.methods.linear import Head
-from sst_ray.methods.outliers import noise_images, unsure_of
-from sst_ray.methods.probe import fit_probes
+from sst_ray.methods.embeddings.linear import Head
+from sst_ray.methods.embeddings.outlier_exposure import noise_images, with_outlier_exposure
+from sst_ray.methods.embeddings.probe import fit_probes
 from sst_ray.models.store import load_model, save_model, tensors_to_bytes
 from sst_ray.planning.plan import Network
 from sst_ray.recipes.candidates import Candidate
@@ -39,12 +39,12 @@ class FrozenBackbone:
 
     def __init__(self, task: Classification, network: Network) -> None:
         self.task, self.run, self.network = task, task.run, network
-        depth = network.origin.depth
+        depth = network.spec.depth
         taps = (
             sorted({depth // 3 - 1, depth // 2 - 1, 2 * depth // 3 - 1, *range(depth - 3, depth)}) if depth > 5 else []
         )
-        description = self.run.inputs.describe(network.origin, network.size).model_copy(update={"taps": taps})
-        self.key = self.run.models.create(network.origin, description, network.seed)
+        description = self.run.inputs.describe(network.spec, network.size).model_copy(update={"taps": taps})
+        self.key = self.run.models.create(network.spec, description, network.seed)
         self.taps, self.size = len(taps), description.size
 
     def embedding(self, name: str, rows: pa.Table, outputs: Outputs | None = None, **options: object) -> Predict:
@@ -80,7 +80,7 @@ class FrozenBackbone:
 
     def store_head(self, folder: str, head: Head, usual: torch.Tensor, **tensors: torch.Tensor) -> None:
         """The head is first made unsure of noise, with as little change as may be for the `usual` embeddings."""
-        head = unsure_of(head, self._noise, usual)
+        head = with_outlier_exposure(head, self._noise, usual)
         model = load_model(self.run.models.folder(self.key))
         model.head.load_state_dict({"weight": head.weight.T, "bias": head.bias})
         save_model(model, f"{folder}/model")

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import torch
 
 from sst_ray.data.rows import SCHEMA
 from sst_ray.data.streaming.slices import shuffled
@@ -16,7 +15,7 @@ from sst_ray.engine.predictor import Outputs
 from sst_ray.evaluation.base import Evaluation
 from sst_ray.evaluation.metrics import tempered
 from sst_ray.planning.plan import HeadPlan, ProbePlan, RoundPlan, StudentPlan
-from sst_ray.planning.pretrained import backbone_origin, smallest_backbone, wanted_origin
+from sst_ray.planning.pretrained import backbone_spec, smallest_backbone, wanted_spec
 from sst_ray.recipes.base import BaseRecipe
 from sst_ray.recipes.candidates import Candidate
 from sst_ray.recipes.classify import advice
@@ -46,9 +45,9 @@ class PretrainedRecipe(BaseRecipe):
     def __init__(self, task: Classification) -> None:
         super().__init__(task)
         settings, job = self.run.settings, job_of(self.run.settings, self.run.inputs)
-        self._wanted = wanted_origin(settings)
+        self._wanted = wanted_spec(settings)
         # So that missing weights are refused before Ray starts.
-        FrozenBackbone(task, smallest_backbone(job, backbone_origin(settings)))
+        FrozenBackbone(task, smallest_backbone(job, backbone_spec(settings)))
         if self._wanted:
             self.untrained(job.network(self._wanted, settings.size))
         self._embedded: list[Predict] = []
@@ -148,7 +147,7 @@ class PretrainedRecipe(BaseRecipe):
         if not (isinstance(plan, StudentPlan) and self._refit):
             return super().held_out_scores(plan, stage)
         stored = self._backbone.stored_head(self._refit.key)
-        student = torch.from_numpy(self.task.evaluate(stage, self.run.inputs.labeled).scores)
+        student = self.task.class_scores(stage, self.run.inputs.labeled)
         found = list(map(self.task.labels.scored, (student, stored["held_out"], stored["imitation"])))
         own, fair, flattered = (tempered(each.scores, each.best_temperature()) for each in found)
         scores = np.clip(own + fair - flattered, 0.1 * own, None)

@@ -14,11 +14,11 @@ from sst_ray.data.rows import SCHEMA, fingerprint
 from sst_ray.engine.predict import Predict
 from sst_ray.engine.stage import Record
 from sst_ray.evaluation.class_scores import ClassScores
-from sst_ray.methods.label_propagation import LabelPropagation
-from sst_ray.methods.linear import Head, Space
-from sst_ray.methods.probe import tap_choices
-from sst_ray.methods.relatedness import relatedness
-from sst_ray.methods.review import worth_labelling
+from sst_ray.methods.embeddings.active_learning import worth_labelling
+from sst_ray.methods.embeddings.label_propagation import LabelPropagation
+from sst_ray.methods.embeddings.linear import Head, Projection
+from sst_ray.methods.embeddings.probe import block_choices
+from sst_ray.methods.embeddings.relatedness import relatedness
 from sst_ray.planning.pretrained import MOST_FITTED_IMAGES
 from sst_ray.recipes.classify.advice import MOST_LISTED
 from sst_ray.recipes.classify.backbone import FrozenBackbone, embeddings_of
@@ -78,10 +78,10 @@ class _Refitting:
         used = _related(fitted.relatedness_head, self._points).nonzero()[:, 0]
         backbone.store_head(
             folder,
-            self._space.lift(fitted.head, backbone.labelled.shape[1]),
+            self._projection.absorbed(fitted.head, backbone.labelled.shape[1]),
             torch.cat([backbone.labelled, self._sample[used[:: 1 + len(used) // 1000]]]),
             held_out=fitted.held_out,
-            imitation=fitted.imitation(self._space(backbone.labelled)).softmax(1),
+            imitation=fitted.imitation(self._projection(backbone.labelled)).softmax(1),
         )
         return self._relabel(folder, fitted) | {"mix": fitted.mix.tolist()}
 
@@ -98,18 +98,18 @@ class _Refitting:
         return torch.cat(parts) if parts else torch.empty(0)
 
     @cached_property
-    def _space(self) -> Space:
+    def _projection(self) -> Projection:
         backbone = self.backbone
-        groups = tap_choices(backbone.taps, backbone.labelled.shape[1])[self.backbone.probe.taps]
-        return Space.of(torch.cat([backbone.labelled, self._sample[:: 1 + len(self._sample) // 8000]]), groups)
+        groups = block_choices(backbone.taps, backbone.labelled.shape[1])[self.backbone.probe.taps]
+        return Projection.of(torch.cat([backbone.labelled, self._sample[:: 1 + len(self._sample) // 8000]]), groups)
 
     @cached_property
     def _points(self) -> torch.Tensor:
-        return self._space(self._sample)
+        return self._projection(self._sample)
 
     def _best_fit(self) -> _Fitted | None:
         stream = self._points
-        relatedness_head = relatedness(self._space(embeddings_of(self.labelled.result(["embedding"]))), stream)
+        relatedness_head = relatedness(self._projection(embeddings_of(self.labelled.result(["embedding"]))), stream)
         kept = stream[_related(relatedness_head, stream)]
         enough = len(kept) >= max(_LEAST_IMAGES, 0.03 * len(stream))  # fewer are the filter's own mistakes
         best = self._fit(kept, relatedness_head) if enough else None
@@ -122,16 +122,16 @@ class _Refitting:
 
     def _fit(self, stream: torch.Tensor, relatedness_head: Head | None) -> _Fitted:
         backbone = self.backbone
-        propagation = LabelPropagation(self._space(backbone.labelled), stream)
-        (head, soft, mix), held_out = propagation.checked(backbone.task.labels)
+        propagation = LabelPropagation(self._projection(backbone.labelled), stream)
+        (head, soft, mix), held_out = propagation.cross_validate(backbone.task.labels)
         check = backbone.task.labels.scored(held_out).mixed(mix.numpy())
-        return _Fitted(head, propagation.imitation(soft), held_out, check, mix, relatedness_head)
+        return _Fitted(head, propagation.student_head(soft), held_out, check, mix, relatedness_head)
 
     def _relabel(self, folder: str, fitted: _Fitted) -> Record:
         head = fitted.head.scaled(1 / fitted.check.best_temperature())
         classes, tables, first, seen = self.backbone.run.inputs.classes, [], [], 0
         for part in self._parts():
-            points = self._space(embeddings_of(part))
+            points = self._projection(embeddings_of(part))
             related = _related(fitted.relatedness_head, points)
             rows = part.select(SCHEMA.names).filter(related.numpy())
             task = ImageTask.named("classify", classes)

@@ -4,7 +4,7 @@ import pyarrow as pa
 import torch
 
 from sst_ray.engine.predictor import Outputs
-from sst_ray.methods.class_mix import estimate_mix
+from sst_ray.methods.embeddings.class_mix import estimate_mix
 from sst_ray.planning.plan import RoundPlan
 from sst_ray.recipes.base import BaseRecipe
 from sst_ray.recipes.candidates import Candidate

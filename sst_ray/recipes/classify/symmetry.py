@@ -8,7 +8,7 @@ from sst_ray.data.images.load import load
 from sst_ray.data.images.thumbnails import thumbnails
 from sst_ray.engine.predictor import VIEWS, Outputs, View
 from sst_ray.evaluation.validation import Labels
-from sst_ray.methods.probe import accuracy_kept
+from sst_ray.methods.embeddings.probe import accuracy_kept
 from sst_ray.recipes.classify.backbone import FrozenBackbone
 from sst_ray.recipes.classify.task import Classification
 

@@ -41,15 +41,18 @@ class Classification(TaskStages):
     @cached_property
     def held_out(self) -> tuple[pa.Table, pa.Table] | None:
         inputs = self.run.inputs
-        if inputs.val is not None or not (held := self.labels.a_fifth.numpy()).any():
+        if inputs.val is not None or not (held := self.labels.holdout.numpy()).any():
             return None
         return inputs.labeled.filter(~held), inputs.labeled.filter(held)
 
+    def class_scores(self, stage: Predict, rows: pa.Table) -> torch.Tensor:
+        results = self.evaluate(stage, rows)
+        assert isinstance(results, ClassScores)
+        return torch.from_numpy(results.scores)
+
     def evaluate_held_out(self, stage: Predict) -> ClassScores:
         assert self.held_out
-        results = self.evaluate(stage, self.held_out[1])
-        assert isinstance(results, ClassScores)
-        return self.labels.scored(torch.from_numpy(results.scores), self.labels.a_fifth)
+        return self.labels.scored(self.class_scores(stage, self.held_out[1]), self.labels.holdout)
 
     def illustrate(self, roles: dict[str, str], results: Evaluation) -> None:
         if isinstance(results, ClassScores):
@@ -72,7 +75,7 @@ def read_inputs(settings: TrainSettings, sources: Sources) -> TrainInputs:
             refuse_unknown_classes(sets[role], classes, f"--{role}", settings.task)
     labeled = sets.pop("labeled")
     if settings.hold_out and sets["val"] is None:
-        held = labels_of(labeled).a_fifth.numpy()
+        held = labels_of(labeled).holdout.numpy()
         labeled, sets["val"] = labeled.filter(~held), labeled.filter(held) if held.any() else None
     side = typical_side(labeled, settings.framing)
     labeled = ImageTask.named(settings.task, classes).with_targets(labeled)

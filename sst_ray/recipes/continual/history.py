@@ -5,7 +5,7 @@ from typing import Any
 
 from sst_ray.engine.stage import Record
 from sst_ray.evaluation.metrics import paired_gain
-from sst_ray.methods.ssl_probes import forgetting
+from sst_ray.evaluation.representations import forgetting
 from sst_ray.recipes.continual.inputs import ContinualRun
 from sst_ray.recipes.continual.probing import rights
 

@@ -19,8 +19,8 @@ from sst_ray.engine.stage import Record
 from sst_ray.errors import InputError
 from sst_ray.evaluation import metrics
 from sst_ray.evaluation.class_scores import ClassScores
-from sst_ray.methods.linear import Head
-from sst_ray.methods.ssl_probes import Examples, linear_probe, nearest_neighbours
+from sst_ray.methods.embeddings.linear import Head
+from sst_ray.methods.embeddings.linear_evaluation import Examples, linear_probe, nearest_neighbours
 from sst_ray.models.classifier import Classifier
 from sst_ray.models.store import load_model, save_model
 from sst_ray.recipes.continual.inputs import ContinualRun, ProbeSet

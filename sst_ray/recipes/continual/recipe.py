@@ -12,7 +12,7 @@ from sst_ray.data.streaming.stream import Segment
 from sst_ray.engine.fit import Fit
 from sst_ray.engine.predictor import SCREENING, Outputs
 from sst_ray.errors import InputError, RunError
-from sst_ray.methods.ssl_probes import has_collapsed
+from sst_ray.evaluation.representations import has_collapsed
 from sst_ray.models.description import Description
 from sst_ray.planning.continual import COLLAPSE_SAMPLE, schedule_for
 from sst_ray.planning.job import Findings, Job
@@ -50,7 +50,7 @@ class ContinualRecipe:
     def initial(self, plan: RoundPlan) -> str:
         assert isinstance(plan, StartPlan)
         run, network = self.run, plan.network
-        self._initial = run.models.create(network.origin, _describe(network), network.seed)
+        self._initial = run.models.create(network.spec, _describe(network), network.seed)
         segments = [segment for phase in run.plan.phases for segment in phase.segments]
         self._probing = Probing.of(run, self._initial, _task_classes(run.inputs, segments))
         if plan.probe_images is not None:
@@ -148,7 +148,7 @@ def job_of(settings: ContinualSettings, inputs: ContinualInputs, side: int | Non
 
 
 def _describe(network: Network) -> Description:
-    return network.origin.describe([], network.side, network.size)
+    return network.spec.describe([], network.side, network.size)
 
 
 def _task_classes(inputs: ContinualInputs, segments: list[Segment]) -> list[list[str]]:

@@ -28,7 +28,7 @@ from sst_ray.errors import InputError
 from sst_ray.evaluation.base import Evaluation
 from sst_ray.models.delivery import DESCRIPTION, model_file
 from sst_ray.models.description import Description
-from sst_ray.models.origins import Origin
+from sst_ray.models.spec import ModelSpec
 from sst_ray.models.store import load_description
 from sst_ray.planning.plan import RoundPlan
 from sst_ray.recipes.task import TaskStages, TrainInputs, read_sets
@@ -48,11 +48,11 @@ class PixelInputs(TrainInputs):
     encoding: Encoding
     shape: tuple[int, int]
 
-    def describe(self, origin: Origin, size: int | None, crop: float = 1.0) -> Description:
-        wanted = max(self.side * 3 // 2, _LEAST_PATCHES * origin.patch) if origin.patch else max(self.side, 32)
+    def describe(self, spec: ModelSpec, size: int | None, crop: float = 1.0) -> Description:
+        wanted = max(self.side * 3 // 2, _LEAST_PATCHES * spec.patch) if spec.patch else max(self.side, 32)
         size = size or min(wanted, _LARGEST_SIZE)
         facts = {"task": self.task, "encoding": self.encoding, "label_shape": self.shape}
-        return origin.describe(self.classes, max(32, self.side), size).model_copy(update=facts)
+        return spec.describe(self.classes, max(32, self.side), size).model_copy(update=facts)
 
 
 class DensePrediction(TaskStages):

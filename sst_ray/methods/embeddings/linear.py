@@ -24,7 +24,7 @@ class Head:
 
 
 @dataclass
-class Space:
+class Projection:
     """Centres and scales embeddings, and reduces wide ones by PCA. It is affine, so a head can absorb it."""
 
     columns: torch.Tensor
@@ -32,7 +32,7 @@ class Space:
     basis: torch.Tensor
 
     @classmethod
-    def of(cls, embeddings: torch.Tensor, groups: list[slice]) -> "Space":
+    def of(cls, embeddings: torch.Tensor, groups: list[slice]) -> "Projection":
         """Keeps the given groups of columns, each with the same total variance."""
         sample = embeddings[torch.randperm(len(embeddings), generator=torch.Generator().manual_seed(0))[:_MOST_SAMPLES]]
         columns = [torch.arange(embeddings.shape[1])[group] for group in groups]
@@ -56,8 +56,8 @@ class Space:
             [(part[:, self.columns].float() - self.centre) @ self.basis for part in embeddings.split(4096)]
         )
 
-    def lift(self, head: Head, width: int) -> Head:
-        """The same head, on whole embeddings of this width."""
+    def absorbed(self, head: Head, width: int) -> Head:
+        """A head on projected points, as one on whole embeddings of this width."""
         inner = self.basis @ head.weight
         weight = torch.zeros(width, inner.shape[1]).index_copy_(0, self.columns, inner)
         return Head(weight, head.bias - self.centre @ inner)
@@ -75,12 +75,12 @@ def discriminant(sums: torch.Tensor, counts: torch.Tensor, scatter: torch.Tensor
     return Head(weight, -(means * weight.T).sum(1) / 2)
 
 
-def fit_labels(points: torch.Tensor, targets: torch.Tensor, shrink: float) -> Head:
+def fit_discriminant(points: torch.Tensor, targets: torch.Tensor, shrink: float) -> Head:
     """Linear discriminant analysis, from targets (points, classes)."""
     return discriminant(targets.T @ points, targets.sum(0), points.T @ points, shrink)
 
 
-def sharpness(logits: torch.Tensor, confidence: float) -> float:
+def logit_scale(logits: torch.Tensor, confidence: float) -> float:
     """The inverse temperature that brings the logits' mean top score to `confidence`."""
     sample, low, high = logits[:: 1 + len(logits) // 1000], 1e-4, 1e3
     for _ in range(14):

@@ -16,7 +16,7 @@ from sst_ray import storage
 from sst_ray.errors import InputError
 from sst_ray.models.classifier import Classifier
 from sst_ray.models.delivery import DESCRIPTION, WEIGHTS, model_file
-from sst_ray.models.dense import Dense
+from sst_ray.models.dense import DenseNetwork
 from sst_ray.models.description import Description
 from sst_ray.models.network import Network, make_backbone
 from sst_ray.models.store import assemble, copy_model, find_model, load_description, load_network
@@ -47,7 +47,7 @@ def shared_init(init: str, home: str) -> str:
 
 
 @dataclass(frozen=True)
-class Origin:
+class ModelSpec:
     """An architecture and where its first weights come from."""
 
     architecture: str
@@ -55,7 +55,7 @@ class Origin:
     coarse: bool = False  # from scratch, a ResNet's stem shrinks small images twice as much, for a quarter of the work
 
     @classmethod
-    def of(cls, name: str | None, init: str, default: str = "resnet18") -> "Origin":
+    def of(cls, name: str | None, init: str, default: str = "resnet18") -> "ModelSpec":
         if init not in ("scratch", "pretrained") and not init.endswith(".safetensors"):
             if init.endswith((".pt", ".pth", ".bin", ".ckpt", ".pkl")):
                 raise InputError(f"--init {init} is a pickle, which can run code. Convert it to .safetensors.")
@@ -141,7 +141,7 @@ class Origin:
                 torch.nn.init.zeros_(model.head.weight)  # a random head would send noise into good features
             torch.nn.init.zeros_(model.head.bias)
         elif self._stored and self._stored.encoding:
-            assert isinstance(model, Dense)
+            assert isinstance(model, DenseNetwork)
             is_same_task = (self._stored.task, self._stored.classes) == (description.task, description.classes)
             own = [model.backbone, *([] if is_same_task else model.output_layers)]
             left = tuple(f"{name}." for name, module in model.named_modules() if module in own)

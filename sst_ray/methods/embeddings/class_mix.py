@@ -20,7 +20,7 @@ def estimate_mix(counts: torch.Tensor, error_rate: float, labels: torch.Tensor) 
     return (1 + kept * excess) / classes
 
 
-def aligned(scores: torch.Tensor, mix: torch.Tensor | None) -> torch.Tensor:
+def align_to_mix(scores: torch.Tensor, mix: torch.Tensor | None) -> torch.Tensor:
     """Scores that sum to 1 for each image and, if one is given, to about the mix for each class (Sinkhorn)."""
     scores, boost = F.normalize(scores, p=1, dim=1, eps=1e-30), torch.ones(scores.shape[1])
     if mix is None:

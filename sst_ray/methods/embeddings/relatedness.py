@@ -2,7 +2,7 @@
 
 import torch
 
-from sst_ray.methods.linear import Head
+from sst_ray.methods.embeddings.linear import Head
 
 _LEAST_LABELS = 8  # fewer cannot show where a class ends, so the stream is taken whole or not at all
 _LEAST_SHARE = 0.25  # of it, that must then look related

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from sst_ray.evaluation.validation import folds
-from sst_ray.methods.linear import Head, fit_labels
+from sst_ray.methods.embeddings.linear import Head, fit_discriminant
 
 _BATCH = 256
 _PATIENCE, _DROP, _DROPS = 3, 0.3, 3
@@ -39,7 +39,7 @@ def linear_probe(train: Examples, val: Examples, classes: int, rate: float) -> H
     std, centre = torch.std_mean(train.features.float(), 0, correction=0)
     std = std + 0.05 * std.mean() + 1e-9
     points, held = ((part.features.float() - centre) / std for part in (train, val))
-    start = fit_labels(points, F.one_hot(train.labels, classes).float(), 0.3)
+    start = fit_discriminant(points, F.one_hot(train.labels, classes).float(), 0.3)
     factor = min(torch.logspace(-3, 0, 10), key=lambda factor: F.cross_entropy(start(held) * factor, val.labels).item())
     head = best = start.scaled(float(factor))
     least = F.cross_entropy(head(held), val.labels)
@@ -78,23 +78,3 @@ def nearest_neighbours(train: Examples, features: torch.Tensor, classes: int) ->
         weights = (near.values / _NEIGHBOUR_TEMPERATURE).exp()
         predicted.append(torch.zeros(len(part), classes).scatter_add_(1, train.labels[near.indices], weights).argmax(1))
     return torch.cat(predicted)
-
-
-def _spread_and_rank(features: torch.Tensor) -> tuple[float, float]:
-    """How far apart the images' directions are, and the effective number of dimensions that they use (RankMe)."""
-    directions = F.normalize(features.float().nan_to_num(0, 0, 0))
-    values = torch.linalg.svdvals(directions - directions.mean(0))
-    shares = values / values.sum().clamp(min=1e-12)
-    return float(values.norm() / len(features) ** 0.5), float(torch.special.entr(shares).sum().exp())
-
-
-def has_collapsed(features: torch.Tensor, before: torch.Tensor) -> bool:
-    """Whether the same images' features have shrunk to nearly a point, or to a few of their dimensions."""
-    (spread, rank), (old_spread, old_rank) = _spread_and_rank(features), _spread_and_rank(before)
-    return spread < 0.05 * old_spread or rank - 1 < 0.1 * (old_rank - 1)
-
-
-def forgetting(matrix: list[list[float]]) -> float | None:
-    """The mean drop from each earlier task's best accuracy. `matrix[k][j]` is that on task j after task k."""
-    drops = [max(row[task] for row in matrix[:-1]) - matrix[-1][task] for task in range(len(matrix) - 1)]
-    return sum(drops) / len(drops) if drops else None

@@ -14,9 +14,9 @@ import torch
 import torch.nn.functional as F
 
 from sst_ray.evaluation.validation import Labels
-from sst_ray.methods.class_mix import aligned, estimate_mix
-from sst_ray.methods.linear import Head, discriminant, fit_labels, sharpness
-from sst_ray.methods.probe import CONFIDENCE
+from sst_ray.methods.embeddings.class_mix import align_to_mix, estimate_mix
+from sst_ray.methods.embeddings.linear import Head, discriminant, fit_discriminant, logit_scale
+from sst_ray.methods.embeddings.probe import CONFIDENCE
 
 NEIGHBOURS = 10
 FREE_PASSES, ALIGNED_PASSES = 2, 2
@@ -51,15 +51,15 @@ class LabelPropagation:
 
         def one_pass(head: Head, mix: torch.Tensor | None) -> tuple[Head, torch.Tensor]:
             logits = head(self.stream)
-            predicted = (logits * sharpness(logits, _SEED_CONFIDENCE)).softmax(1)
-            scores = seeds = torch.cat([_LABEL_WEIGHT * targets, aligned(predicted, mix)])
+            predicted = (logits * logit_scale(logits, _SEED_CONFIDENCE)).softmax(1)
+            scores = seeds = torch.cat([_LABEL_WEIGHT * targets, align_to_mix(predicted, mix)])
             for _ in range(5):
                 scores = torch.lerp(seeds, self.graph @ scores, SMOOTHING)
-            soft = aligned(scores[len(targets) :] ** 3, mix)
+            soft = align_to_mix(scores[len(targets) :] ** 3, mix)
             sums = soft.T @ self.stream + _LABEL_WEIGHT * given.T @ points
             return discriminant(sums, soft.sum(0) + _LABEL_WEIGHT * given.sum(0), scatter, self.shrink), soft
 
-        head = fit_labels(points, given, 3.0)
+        head = fit_discriminant(points, given, 3.0)
         first_labels = head(self.stream).argmax(1)
         for _ in range(FREE_PASSES):
             head, soft = one_pass(head, None)
@@ -86,7 +86,7 @@ class LabelPropagation:
         optimizer.step(loss)
         return self._on_common_scale(Head(weight.detach(), bias.detach()))
 
-    def checked(self, labels: Labels) -> tuple[Propagation, torch.Tensor]:
+    def cross_validate(self, labels: Labels) -> tuple[Propagation, torch.Tensor]:
         """With the plain or the refined head, whichever cross-validates better; and that head's held-out scores."""
         targets = labels.targets
         plain, refined = torch.full([2, *targets.shape], 1 / labels.classes)
@@ -101,12 +101,12 @@ class LabelPropagation:
             return found._replace(head=self.refined(targets, found)), refined
         return found, plain
 
-    def imitation(self, soft: torch.Tensor) -> Head:
+    def student_head(self, soft: torch.Tensor) -> Head:
         """A head that learns from the soft labels alone, as a student does."""
         return self._on_common_scale(discriminant(soft.T @ self.stream, soft.sum(0), self.scatter, self.shrink))
 
     def _on_common_scale(self, head: Head) -> Head:
-        return head.scaled(sharpness(head(self.stream), CONFIDENCE))
+        return head.scaled(logit_scale(head(self.stream), CONFIDENCE))
 
 
 def _neighbour_graph(points: torch.Tensor) -> torch.Tensor:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import torch
 
 from sst_ray.evaluation.validation import Labels
-from sst_ray.methods.linear import Head, Space, fit_labels, sharpness
+from sst_ray.methods.embeddings.linear import Head, Projection, fit_discriminant, logit_scale
 
 CONFIDENCE = 0.8  # logits are brought to a common scale, from which calibration starts
 
 
-def tap_choices(blocks: int, width: int) -> dict[str, list[slice]]:
+def block_choices(blocks: int, width: int) -> dict[str, list[slice]]:
     """Groups of an embedding's columns to try, given the number of transformer blocks that it is taken from.
 
     Early blocks help with images unlike the teacher's own, such as satellite tiles; otherwise they add noise.
@@ -35,26 +35,26 @@ def fit_probes(embeddings: torch.Tensor, labels: Labels, blocks: int) -> list[Pr
     """A probe for each choice of blocks and shrinkage, best first."""
     targets, width = labels.targets, embeddings.shape[1]
     probes = []
-    for choice, groups in tap_choices(blocks, width).items():
-        space = Space.of(embeddings, groups)
-        points = space(embeddings)
+    for choice, groups in block_choices(blocks, width).items():
+        projection = Projection.of(embeddings, groups)
+        points = projection(embeddings)
         for shrink in (0.1, 1.0, 4.0):
-            head, logits = fit_labels(points, targets, shrink), torch.zeros_like(targets)
+            head, logits = fit_discriminant(points, targets, shrink), torch.zeros_like(targets)
             for held in labels.folds:
-                logits[held] = fit_labels(points[~held], targets[~held], shrink)(points[held])
-            factor = sharpness(logits[labels.checked] if labels.folds else head(points), CONFIDENCE)
+                logits[held] = fit_discriminant(points[~held], targets[~held], shrink)(points[held])
+            factor = logit_scale(logits[labels.validated] if labels.folds else head(points), CONFIDENCE)
             scores = (logits * factor).softmax(1)
             loss = labels.scored(scores).loss
-            probes.append(Probe(space.lift(head.scaled(factor), width), scores, loss, choice, shrink))
+            probes.append(Probe(projection.absorbed(head.scaled(factor), width), scores, loss, choice, shrink))
     return sorted(probes, key=lambda probe: probe.loss)
 
 
 def accuracy_kept(embeddings: torch.Tensor, changed: torch.Tensor, labels: Labels) -> float:
     """Held-out accuracy on changed images, such as turned ones, as a share of that on the images as they are."""
-    space = Space.of(embeddings, [slice(None)])
-    points, others, targets = space(embeddings), space(changed), labels.targets
+    projection = Projection.of(embeddings, [slice(None)])
+    points, others, targets = projection(embeddings), projection(changed), labels.targets
     right = torch.zeros(2)
     for held in labels.folds:
-        head = fit_labels(points[~held], targets[~held], 1.0)
+        head = fit_discriminant(points[~held], targets[~held], 1.0)
         right += torch.stack([(head(view[held]).argmax(1) == labels.truth[held]).sum() for view in (points, others)])
     return float((right[1] + 1) / (right[0] + 1)) if labels.folds else 0.0

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from sst_ray.methods.linear import Head
+from sst_ray.methods.embeddings.linear import Head
 
 _MOST_INLIERS = 1000
 _SHRINK = 0.1
@@ -26,7 +26,7 @@ def noise_images(count: int, side: int) -> np.ndarray:
     return np.stack(images)
 
 
-def unsure_of(head: Head, outliers: torch.Tensor, inliers: torch.Tensor) -> Head:
+def with_outlier_exposure(head: Head, outliers: torch.Tensor, inliers: torch.Tensor) -> Head:
     """The head with even logits for the outliers, and as little change for the inliers, by least squares."""
     known = inliers[:: 1 + len(inliers) // _MOST_INLIERS].double()
     centre = known.mean(0)

@@ -1,0 +1,1 @@
+"""Methods that work on the embeddings of a frozen backbone."""
