@@ -28,7 +28,7 @@ def test_a_job_does_not_settle_for_cpus_and_asks_again_for_a_lost_gpu():
     with joined({"CPU": 1, "GPU": 1}, 2, num_cpus=4) as autoscaler:
         wait_for_devices(1, 1, print)
         assert ray.cluster_resources()["GPU"] == 1
-        wait_for(lambda: not autoscaler.pending())
+        wait_for(lambda: autoscaler.nodes and not autoscaler.pending())
         assert len(autoscaler.nodes) == 1
         with pytest.raises(InputError, match="--workers 3 needs 3 GPUs, but the cluster can grow to 2"):
             wait_for_devices(3, 3, print)
@@ -42,9 +42,9 @@ def test_a_job_does_not_settle_for_cpus_and_asks_again_for_a_lost_gpu():
 
 
 def test_a_cluster_that_can_give_no_gpu_is_asked_for_cpus():
-    with joined({"CPU": 2}, 3) as autoscaler:
+    with joined({"CPU": 2}, 3):
         wait_for_devices(3, 3, print)
-        assert plan_layout(node_resources(), 3, local=False).gpus is False and len(autoscaler.nodes) == 2
+        assert plan_layout(node_resources(), 3, local=False).gpus is False and len(node_resources()) == 3
 
 
 def test_without_an_autoscaler_a_job_waits_for_nodes_that_are_started_by_hand(cluster, monkeypatch):
