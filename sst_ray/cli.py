@@ -238,7 +238,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--data", metavar="SRC", help="or labelled images, to be cut into tasks by class")
     add("--split-classes", type=_positive, metavar="N", help="the number of those tasks")
     add("--probe-train", metavar="SRC", help="labelled images that a probe learns from after each task")
-    add("--probe-val", metavar="SRC", help="labelled images that pace the probe")
+    add("--probe-val", metavar="SRC", help="labelled images on which the probe stops training")
     add("--probe-test", metavar="SRC", help="labelled images that score it")
     add("--objective", help="barlow (default), simclr or simsiam")
     add("--method", help="pfr (default), ft, fd, ewc, cassle, cj or joint")

@@ -41,10 +41,10 @@ def smoke(
     try:
         with open_runtime(Placement(False, address, workers, backend), folder, Display().say) as runtime:
             nodes = runtime.on_each_node(partial(_reads_and_writes, folder, rows["file"][0].as_py()))
-            drill, fit = DeviceCheck(name="drill", store=folder), _fit(folder, rows, runtime.workers)
-            runtime.train([drill, fit])
+            check, fit = DeviceCheck(name="check", store=folder), _fit(folder, rows, runtime.workers)
+            runtime.train([check, fit])
             _label(runtime, model_folder(folder, fit.key), rows)
-        return {"nodes": len(nodes), "gpus": runtime.gpus, **(drill.record() or {})["found"]}
+        return {"nodes": len(nodes), "gpus": runtime.gpus, **(check.record() or {})["found"]}
     finally:
         storage.remove(folder)
 

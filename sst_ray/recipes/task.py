@@ -99,14 +99,14 @@ def read_sets(
     sources: Sources, settings: TrainSettings, labelled: Callable[[str, Role], pa.Table], labeled: pa.Table
 ) -> dict[str, Any]:
     """The fields of `Inputs` other than the classes, with no image both in training and among those that judge."""
-    judges = {}
+    eval_sets = {}
     for role, given in (("val", settings.val), ("test", settings.test)):
         named = dict.fromkeys(sources.given_or_part(given, whole, role) for whole in settings.labeled)  # type: ignore[arg-type]
         if tables := [labelled(source, role) for source in named if source]:  # type: ignore[arg-type]
-            judges[role] = joined(tables, sources.skipped)
+            eval_sets[role] = joined(tables, sources.skipped)
     stream = [segment for source in settings.unlabeled for segment in sources.stream(source)]
     labeled, marks = sources.readable(labeled)
-    signed = {role: sources.readable(rows) for role, rows in judges.items()}
+    signed = {role: sources.readable(rows) for role, rows in eval_sets.items()}
     reserved = {
         f"--{role}": Reserved(theirs, partial(format_1_thumbnails, rows)) for role, (rows, theirs) in signed.items()
     }

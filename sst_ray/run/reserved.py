@@ -49,15 +49,15 @@ def copies(marks: np.ndarray, reserved: dict[str, Reserved]) -> dict[int, str]:
 
 
 def independent(
-    judges: dict[str, SignedRows], prefix: str, skipped: list[Skipped], notes: list[str], val_is_named: bool = True
+    eval_sets: dict[str, SignedRows], prefix: str, skipped: list[Skipped], notes: list[str], val_is_named: bool = True
 ) -> dict[str, SignedRows]:
     """The `val` and `test` images, with none in both. Where they are much the same, only one set is left."""
-    if not {"val", "test"} <= judges.keys():
-        return judges
-    val, test, val_flag, test_flag = judges["val"], judges["test"], f"{prefix}val", f"{prefix}test"
+    if not {"val", "test"} <= eval_sets.keys():
+        return eval_sets
+    val, test, val_flag, test_flag = eval_sets["val"], eval_sets["test"], f"{prefix}val", f"{prefix}test"
     shared = copies(val.signatures, {test_flag: Reserved(test.signatures)})
     if not shared:
-        return judges
+        return eval_sets
     if len(shared) <= len(val.rows) / 2:
         skipped += skipped_rows(val.rows, shared)
         notes.append(

@@ -4,6 +4,7 @@ import itertools
 import json
 import shutil
 import signal
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ import sst_ray
 from sst_ray.cli import main
 from sst_ray.config.resolve import continual_settings
 from sst_ray.methods.self_supervised.objective import SelfSupervised
+from sst_ray.recipes.continual.history import History
 from sst_ray.recipes.continual.inputs import read_inputs
 from sst_ray.run.inputs import Sources
 
@@ -30,15 +32,23 @@ def learned(tmp_path_factory):
     return job, sst_ray.continual(**job)
 
 
+def test_forgetting_and_intransigence_follow_from_each_tasks_accuracy():
+    history = History(mock.MagicMock(summary=mock.Mock(worked=0)), references=[0.95, 0.9, 0.85])
+    rows = [[0.3, 0.3, 0.3], [0.9, 0.4, 0.4], [0.7, 0.8, 0.5], [0.6, 0.7, 0.85]]  # at the start, and after each task
+    for number, row in enumerate(rows):
+        history.add(f"task-{number}", "model", {"probe": {"tasks": row, "metrics": {}}})
+    found = history.models[-1]["metrics"]
+    assert (found["forgetting"], found["intransigence"]) == pytest.approx(((0.3 + 0.1) / 2, (0.05 + 0.1 + 0) / 3))
+
+
 def test_a_run_scores_every_task_and_delivers_a_model_that_predicts(learned):
     job, summary = learned
-    final, matrix = summary["final"]["metrics"], [model["task_accuracies"] for model in summary["models"][1:]]
+    final = summary["final"]["metrics"]
     assert [model["name"] for model in summary["models"]] == ["start", "task-1", "task-2"]
     assert len({stage["key"] for stage in summary["stages"]}) == len(summary["stages"])
     assert "baseline" not in summary and summary["status"] == "done"
     assert min(final["accuracy"], final["knn_accuracy"], final["transfer"]["<b>other"]) > 0.6
-    assert final["forgetting"] == pytest.approx(matrix[0][0] - matrix[1][0])
-    assert final["intransigence"] is not None
+    assert None not in (final["forgetting"], final["intransigence"])
     assert summary["cost_usd"] == pytest.approx(summary["seconds"] / 100, abs=1e-3)
     assert sst_ray.evaluate(job["out"], job["probe_test"])["accuracy"] == pytest.approx(final["accuracy"])
     page = (job["out"] / "report.html").read_text()

@@ -121,9 +121,9 @@ class Probing:
         groups = near_copy_groups(stages["train"].result(SCHEMA.names)) if len(stages) == 1 else None
         train, val, test = examples(tables, classes, groups)
         head, record = score_features(train, val, test, len(classes), rate)
-        judged, known = test or val, record["metrics"]["accuracy"] is not None
+        reported, known = test or val, record["metrics"]["accuracy"] is not None
         record["tasks"] = [
-            _task_accuracy(train, val, judged, [classes.index(name) for name in names], rate) if known else None
+            _task_accuracy(train, val, reported, [classes.index(name) for name in names], rate) if known else None
             for names in tasks
         ]
         if title == "probe":
@@ -177,8 +177,8 @@ def score_features(
     check, scored = (
         ClassScores(head(part.features.float()).softmax(1).numpy(), part.labels.numpy()) for part in (val, test or val)
     )
-    judged, temperature = test or val, check.best_temperature()
-    near = float((nearest_neighbours(train, judged.features, classes) == judged.labels).float().mean())
+    reported, temperature = test or val, check.best_temperature()
+    near = float((nearest_neighbours(train, reported.features, classes) == reported.labels).float().mean())
     figures = scored.figures(temperature) if test else scored.estimate(temperature)
     if val is train:  # no label could be spared
         temperature, figures = 1.0, figures if test else {"accuracy": None, "images": len(scored)}
@@ -193,18 +193,19 @@ def score_features(
 
 
 def rights(record: Record) -> np.ndarray:
-    """Which of the judged images a probe got right."""
+    """Which of the scored images a probe got right."""
     return np.unpackbits(np.frombuffer(bytes.fromhex(record["right"]), np.uint8), count=record["metrics"]["images"]) > 0
 
 
-def _task_accuracy(train: Examples, val: Examples, judged: Examples, classes: list[int], rate: float) -> float | None:
+def _task_accuracy(train: Examples, val: Examples, reported: Examples, classes: list[int], rate: float) -> float | None:
     """Of a probe that is told the task, and so chooses among its classes alone."""
-    numbers = torch.full([1 + max(*classes, *(int(part.labels.max()) for part in (train, val, judged)))], -1)
+    numbers = torch.full([1 + max(*classes, *(int(part.labels.max()) for part in (train, val, reported)))], -1)
     numbers[classes] = torch.arange(len(classes))
-    train, val, judged = (
-        Examples(part.features, numbers[part.labels]).where(numbers[part.labels] >= 0) for part in (train, val, judged)
+    train, val, reported = (
+        Examples(part.features, numbers[part.labels]).where(numbers[part.labels] >= 0)
+        for part in (train, val, reported)
     )
-    if not (len(train.labels) and len(judged.labels)):
+    if not (len(train.labels) and len(reported.labels)):
         return None
     head = linear_probe(train, val if len(val.labels) else train, len(classes), rate)
-    return float((head(judged.features.float()).argmax(1) == judged.labels).float().mean())
+    return float((head(reported.features.float()).argmax(1) == reported.labels).float().mean())

@@ -38,7 +38,7 @@ from sst_ray.run.inputs import Sources, joined
 from sst_ray.run.labelling import pseudo_labels
 from sst_ray.run.migration import began_in_format_1
 
-_JUDGES: tuple[Role, ...] = ("val", "test")
+_EVAL_ROLES: tuple[Role, ...] = ("val", "test")
 _LARGEST_SIZE = 512
 _LEAST_PATCHES = 18  # along the short side. A transformer's patches are coarse, so it sees images enlarged
 
@@ -127,15 +127,17 @@ def read_inputs(settings: TrainSettings, plain: Sources) -> PixelInputs:
     sources = _PixelSources(settings, plain.index, plain.skipped, plain.notes, format_1=format_1)
     labeled = joined([sources.rows(source, "labeled") for source in settings.labeled], sources.skipped)
     sets = read_sets(sources, settings, sources.rows, labeled)
-    judges: dict[Role, pa.Table] = {role: sets[role] for role in _JUDGES if sets[role] is not None}
+    eval_sets: dict[Role, pa.Table] = {role: sets[role] for role in _EVAL_ROLES if sets[role] is not None}
     found = MaskClasses(Encoding(kind="normals"), [], [])
     stored = _stored_classes(settings, labeled) if format_1 and settings.task == "segment" else None
     if settings.task == "segment":
         given = settings.ignore_label, settings.classes, sources.tables["labeled"]
-        found = stored or find_classes(read_mask_values(labeled), *given, partial(read_mask_values, *judges.values()))
+        found = stored or find_classes(
+            read_mask_values(labeled), *given, partial(read_mask_values, *eval_sets.values())
+        )
     encoding = found.encoding
     shape = usual_shape(labeled, encoding)
-    for role, rows in judges.items():
+    for role, rows in eval_sets.items():
         check_eval_labels(rows, sources.tables[role], encoding, found.names, format_1=bool(stored))
     sources.notes += found.notes
     if settings.hold_out and sets["val"] is None:
