@@ -42,7 +42,7 @@ def s3(tmp_path, weed):
         yield served
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")  # an idle SeaweedFS can keep a core busy
 def shared_s3(tmp_path_factory, weed):
     with s3_server(tmp_path_factory.mktemp("s3") / "weed") as (fs, _, _):
         yield fs
