@@ -201,7 +201,7 @@ def _network(now: Situation) -> RoundPlan | None:
     if not (choice := student_spec(now, left * now.rate(backbone_of(now)) / STEP_COST > ENOUGH_TO_TUNE_BACKBONE)):
         return None
     spec, tunes_backbone = choice
-    network = backbone_of(now) if tunes_backbone else sized(now, spec, max(0, left))
+    network = backbone_of(now) if tunes_backbone else sized(now, spec, left)
     scoring = scoring_seconds(job, now.rate(network))
     seconds = left - scoring * (needs_finetune(now) + bool(images))
     if not needs_finetune(now):

@@ -57,7 +57,7 @@ def sized(now: Situation, spec: ModelSpec, seconds: float) -> Network:
     if job.settings.size:
         return job.network(spec, job.settings.size)
     full = spec.suitable_size(job.side)
-    images = seconds * now.rate(job.network(spec, full)) / STEP_COST
+    images = max(0, seconds) * now.rate(job.network(spec, full)) / STEP_COST
     size = spec.suitable_size(SIZE_STEP * round(full * min(1, images / defaults.enough_images) ** 0.5 / SIZE_STEP))
     return job.network(spec, min(full, max(spec.suitable_size(defaults.least_side), size)))
 

@@ -143,8 +143,10 @@ def test_labels_count_in_the_time_of_the_refit():
     assert many > 1.3 * few
 
 
-def test_a_budget_that_cannot_hold_the_starts_is_too_small():
-    assert planned(job_of("pretrained"), gpus(1), [8000], 15).missing_seconds > 0
+@pytest.mark.parametrize("recipe", [*RECIPES, "continual"])
+@pytest.mark.parametrize("spent", [0, 100])
+def test_a_budget_that_cannot_hold_the_starts_is_too_small(recipe, spent):
+    assert estimate(job_of(recipe), gpus(1).hardware, gpus(1), [8000], 15, spent).missing_seconds > spent
 
 
 def after_the_head(machine, seconds, findings=None, recipe="pretrained", **sizes):
