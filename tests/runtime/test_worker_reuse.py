@@ -74,7 +74,7 @@ def test_processes_stay_until_other_work_needs_their_gpus_and_training_reports_t
         tight = TightFit(
             **{name: getattr(fit, name) for name in ("store", "model", "seed")},
             name="tight",
-            schedule=fit.schedule.but(steps=3),
+            schedule=fit.schedule.but(steps=3, optimizer="sgd"),
             tables=[with_hard_targets(rows, ["blue", "red"])],
         )
         tight.store_inputs()
