@@ -15,7 +15,7 @@ from sst_ray.engine.predictor import Outputs
 from sst_ray.keys import keyed
 from tests.stored.write_runs import class_folders, home, jobs, outputs, run
 
-pytestmark = pytest.mark.xdist_group("ray")  # a sweep starts Ray, and each archive opens in one place
+pytestmark = pytest.mark.xdist_group("stored runs")  # each archive opens in one place
 ARCHIVES = sorted(Path(__file__).parent.glob("stored/*.tar.xz"))
 
 

@@ -139,7 +139,8 @@ def test_copies_stay_out_of_a_pixel_tasks_stream(tmp_path):
     job = pixel_job(tmp_path, "segment")
     folder = write_copies([Image.open(next((job["test"] / "images").iterdir()))], tmp_path / "copies")
     write([photo(np.random.default_rng(seed)) for seed in range(8)], folder / "others")
-    sst_ray.train(**job | {"unlabeled": [folder]})
+    one_step = {"steps": 1, "batch": 4}
+    sst_ray.train(**job | {"unlabeled": [folder], "preset": "soft", "supervised": one_step, "pretrain": one_step})
     assert causes(job) == {f"copy-0-{ending}": "a copy of an image in --test" for ending in COPIES}
 
 

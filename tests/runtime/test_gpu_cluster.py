@@ -72,6 +72,8 @@ def test_the_default_recipe_reports_the_accuracy_that_its_predictions_have(rig, 
         accuracy_of_predictions(rig, job["out"], job["test"])
     )
     assert rig.autoscaler.most_requested_gpus == 2
+    secret = rig.fs.secret.encode()
+    assert not [name for name, content in rig.fs.cat(rig.fs.find(job["out"])).items() if secret in content]
 
 
 def test_a_pixel_task_and_its_maps(rig, tmp_path):
@@ -113,7 +115,8 @@ def test_a_sweep_gets_its_weights_through_the_head(rig, tmp_path):
 def test_the_default_model_passes_its_baseline_on_eurosat(rig, sample_data):
     folders = {"labeled": "labeled-0", "unlabeled": "unlabeled", "test": "test"}
     job = in_s3(rig, {key: sample_data / "eurosat" / name for key, name in folders.items()}, "eurosat")
-    summary = run(rig, "train", job, "--time", "15m", seconds=3600)
+    summary = run(rig, "train", job, "--time", "10m", seconds=3600)
     accuracy = summary["final"]["metrics"]["accuracy"]
+    print(summary["baseline"], summary["final"], summary["stages"], summary["seconds"])
     assert accuracy > summary["baseline"]["metrics"]["accuracy"]
     assert accuracy == pytest.approx(accuracy_of_predictions(rig, job["out"], job["test"]), abs=0.003)

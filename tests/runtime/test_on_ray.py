@@ -19,10 +19,11 @@ from toys import class_tars, settings_file, stage_folder, stages, toy_job, weigh
 import sst_ray
 from benchmarks.scale.store import free_port, running
 
-pytestmark = pytest.mark.xdist_group("ray")  # one cluster at a time: their agents want the same port
+on_ray = pytest.mark.xdist_group("ray")  # one cluster at a time, as each starts many processes
 BIN = Path(sys.executable).parent
 
 
+@on_ray
 def test_two_workers_on_two_nodes_equal_one_and_see_every_image_once(tmp_path, cluster):
     cluster.add_node(num_cpus=1)
     # Plain SGD, so that equal weights mean equal gradients; odd batches, so that the workers' shares differ.
@@ -49,6 +50,7 @@ def test_two_workers_on_two_nodes_equal_one_and_see_every_image_once(tmp_path, c
     assert result.stdout.splitlines()[-1] == f"Model: {job['out']}/model"
 
 
+@on_ray
 @pytest.mark.long
 def test_a_pixel_task_on_two_workers_and_its_prediction_on_ray(tmp_path):
     job = pixel_job(tmp_path, "segment", inline=False, workers=2)
@@ -60,6 +62,8 @@ def test_a_pixel_task_on_two_workers_and_its_prediction_on_ray(tmp_path):
     assert here == on_ray and len(here) == 8
 
 
+@on_ray
+@pytest.mark.long
 def test_a_submitted_job_reads_from_s3_and_writes_its_run_there(tmp_path, s3):
     fs, environment, _ = s3
     job = toy_job(tmp_path, inline=False)

@@ -157,6 +157,13 @@ def gpu_cluster(folder):
         hidden = [head_only, *filter(os.path.exists, [HF_HUB_CACHE])]
         with (
             mock.patch.dict(os.environ, environment),
-            autoscaling_cluster({"CPU": 2, "GPU": 1}, 2, hidden, include_dashboard=True, dashboard_port=port) as scaler,
+            autoscaling_cluster(
+                {"CPU": 2, "GPU": 1},
+                2,
+                hidden,
+                include_dashboard=True,
+                dashboard_port=port,
+                dashboard_agent_listen_port=free_port(),
+            ) as scaler,
         ):
             yield GpuCluster(scaler, fs, relay, f"http://127.0.0.1:{port}", head_only)

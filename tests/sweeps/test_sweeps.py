@@ -27,6 +27,7 @@ from sst_ray.config.resolve import read_settings
 from sst_ray.config.sweep import sweep_settings
 from sst_ray.recipes.command import sole_use
 from sst_ray.reporting.cost import CostTracker
+from sst_ray.run.migration import mark_format
 from sst_ray.sweeps.scheduler import MedianByMilestone
 from sst_ray.sweeps.search import Draws, known_points, param_space, point_of
 
@@ -264,6 +265,7 @@ def test_a_trial_stops_only_if_clearly_behind_others_of_its_seed_at_the_same_poi
 
 def test_two_commands_cannot_share_a_folder(tmp_path):
     job = toy_job(tmp_path)
+    mark_format(str(job["out"]))
     with sole_use(str(job["out"])), pytest.raises(sst_ray.InputError, match="Another command"):
         sst_ray.train(**job)
 
