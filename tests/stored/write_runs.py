@@ -146,8 +146,8 @@ def write_archive(archive):
     (root / "expected.json").write_text(json.dumps(expected))
     for log in root.rglob("ray.log"):
         log.unlink()
-    for curves in list(root.rglob("tensorboard")):  # its files are named after the machine
-        shutil.rmtree(curves)
+    for folder in [*root.rglob("tensorboard"), *root.rglob("tune")]:  # their files name the machine
+        shutil.rmtree(folder)
     content = io.BytesIO()
     with tarfile.open(fileobj=content, mode="w:xz", preset=9) as packed:
         packed.add(root, ".")
