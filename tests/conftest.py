@@ -12,6 +12,8 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"  # torch's threads spin while they wait, which is slow on a shared core
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # the same for Ray's workers, which set their own number of threads
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  # or the other tests would leave them no time
+# Test modules import Ray before the product can keep it on this machine.
+os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Ray listens on loopback only; it reads this at its import
 
 from output_fixtures import *  # noqa: F403
