@@ -101,8 +101,9 @@ class Trainer:
 
     def close(self, wait: bool) -> None:
         self._queue.put.remote(None)
+        # Also after an interrupt: Ray ends the process with status 1 if a thread calls it while it shuts down.
+        self._thread.join(_ENDING_SECONDS if wait else _SAVING_SECONDS)
         if wait:
-            self._thread.join(_ENDING_SECONDS)
             with briefly(), contextlib.suppress(StorageError):  # which may be what ended the work
                 storage.remove(self._folder)
 

@@ -4,7 +4,6 @@ import contextlib
 import threading
 
 import pytest
-import ray
 from gpu_cluster import autoscaling_cluster
 
 from benchmarks.scale.store import wait_for
@@ -12,7 +11,7 @@ from sst_ray import InputError
 from sst_ray.runtime import autoscaling
 from sst_ray.runtime.autoscaling import MOST_GPUS, wait_for_devices
 from sst_ray.runtime.cluster import connect, node_resources
-from sst_ray.runtime.layout import plan_layout
+from sst_ray.runtime.layout import gpus_of, plan_layout
 from sst_ray.runtime.recovery import Recovery
 
 pytestmark = pytest.mark.xdist_group("ray")
@@ -27,7 +26,7 @@ def joined(node, most, **head):
 def test_a_job_does_not_settle_for_cpus_and_asks_again_for_a_lost_gpu():
     with joined({"CPU": 1, "GPU": 1}, 2, num_cpus=4) as autoscaler:
         wait_for_devices(1, 1, print)
-        assert ray.cluster_resources()["GPU"] == 1
+        assert gpus_of(node_resources()) == 1
         wait_for(lambda: autoscaler.nodes and not autoscaler.pending())
         assert len(autoscaler.nodes) == 1
         with pytest.raises(InputError, match="--workers 3 needs 3 GPUs, but the cluster can grow to 2"):

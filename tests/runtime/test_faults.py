@@ -76,7 +76,7 @@ def test_a_killed_worker_and_a_killed_labelling_actor_are_replaced_and_sigterm_s
 
         family = psutil.Process(driver.pid).children(recursive=True)
         driver.send_signal(signal.SIGTERM)
-        assert driver.wait(60) == 130
+        assert driver.wait(60) == 130, driver.stderr.read()
         _, alive = psutil.wait_procs(family, timeout=15)
         assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
         told = driver.stderr.read()

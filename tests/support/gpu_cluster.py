@@ -48,7 +48,7 @@ class Autoscaler(threading.Thread):
             "worker": NodeTypeConfig("worker", 0, most, resources=node),
         }
         self.most_requested_gpus = 0  # by Ray Data and Ray Train together
-        self.gcs, self.stopping = GcsClient(cluster.address), threading.Event()
+        self.gcs, self.stopping, self.has_reported = GcsClient(cluster.address), threading.Event(), threading.Event()
 
     def pending(self):
         """The resources that tasks are waiting for."""
@@ -71,6 +71,7 @@ class Autoscaler(threading.Thread):
             state = AutoscalingState(autoscaler_state_version=version)
             state.infeasible_resource_requests.extend(reply.infeasible_resource_requests)
             self.gcs.report_autoscaling_state(state.SerializeToString())
+            self.has_reported.set()
             if reply.to_launch:
                 resources = {"num_cpus": self.node["CPU"], "num_gpus": self.node.get("GPU", 0)}
                 self.nodes.append(self.cluster.add_node(**resources, dashboard_agent_listen_port=0))
@@ -115,6 +116,7 @@ def autoscaling_cluster(node, most, hidden=(), **head):
         autoscaler = Autoscaler(cluster, node, most, hidden)
         autoscaler.start()
         try:
+            assert autoscaler.has_reported.wait(60)
             yield autoscaler
         finally:
             autoscaler.stopping.set()
