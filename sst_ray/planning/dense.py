@@ -29,12 +29,11 @@ _SCORING_START_SECONDS, _SCORING_SLACK = 4, 1.5
 def next_round(now: Situation) -> RoundPlan | None:
     if not now.rounds:
         return _baseline(now)
-    if not now.segments or any(plan.slices for plan in now.current):
+    if not now.has_unsliced_segments:
         return None
-    hardware, network, number = now.hardware, now.rounds[0].network, now.next_number
+    hardware, network = now.hardware, now.rounds[0].network
     images = now.seconds * now.streaming_rate(network, _step_cost(now, network.spec))
-    slices = now.even_slices(max(_LEAST_SLICE, int(images)))
-    plan = RoundPlan(name=f"round-{number}", number=number, network=network, slices=slices)
+    plan = now.round_on_new_segments(max(_LEAST_SLICE, int(images)))
     screening = plan.images * now.throughput.decoding(now.job.describe(network)) / hardware.cpus
     reserve = CLOSING_SECONDS + _scoring_seconds(now, network)
     seconds = now.seconds - hardware.trainer_start - screening - reserve

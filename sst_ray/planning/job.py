@@ -114,7 +114,12 @@ class Situation:
         decoding = self.throughput.decoding(self.job.describe(network)) / self.hardware.cpus
         return 1 / (max(computing, decoding) if self.hardware.gpus else computing + decoding)
 
-    def even_slices(self, images: int) -> list[Slice]:
-        """So many images, with the same share of every new segment."""
-        share = min(1, images / sum(self.segments))
-        return [Slice(segment=at, images=max(1, round(share * size))) for at, size in enumerate(self.segments)]
+    @property
+    def has_unsliced_segments(self) -> bool:
+        return bool(self.segments) and not any(plan.slices for plan in self.current)
+
+    def round_on_new_segments(self, images: int) -> RoundPlan:
+        """The baseline's network on so many images, with the same share of every new segment. It has no fits yet."""
+        share, number = min(1, images / sum(self.segments)), self.next_number
+        slices = [Slice(segment=at, images=max(1, round(share * size))) for at, size in enumerate(self.segments)]
+        return RoundPlan(name=f"round-{number}", number=number, network=self.rounds[0].network, slices=slices)

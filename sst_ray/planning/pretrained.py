@@ -194,25 +194,24 @@ def _network(now: Situation) -> RoundPlan | None:
     if last and now.findings.teaching_round != last.name:
         return None
 
-    is_required = bool(wanted_spec(job.train)) and needs_finetune(now)
-    is_declined = job.train.auto.student == "none" and not wanted_spec(job.train)
-    if not is_required and (is_declined or left < _LEAST_NETWORK_SECONDS or not (images or needs_finetune(now))):
+    wanted, with_finetune = wanted_spec(job.train), needs_finetune(now)
+    is_required = bool(wanted) and with_finetune
+    is_declined = job.train.auto.student == "none" and not wanted
+    if not is_required and (is_declined or left < _LEAST_NETWORK_SECONDS or not (images or with_finetune)):
         return None
     if not (choice := student_spec(now, left * now.rate(backbone_of(now)) / STEP_COST > ENOUGH_TO_TUNE_BACKBONE)):
         return None
     spec, tunes_backbone = choice
     network = backbone_of(now) if tunes_backbone else sized(now, spec, left)
-    scoring = scoring_seconds(job, now.rate(network))
-    seconds = left - scoring * (needs_finetune(now) + bool(images))
-    if not needs_finetune(now):
-        student = _student(now, network, tunes_backbone)
-        seconds = sum(fit.seconds for fit in student.fits)
-    if not is_required and seconds * now.rate(network) / STEP_COST < _LEAST_NETWORK_IMAGES:
-        return None
-    if not needs_finetune(now):
-        return student
-    fits = Schedules.of(now, spec, job.labelled).on_labels(FINETUNE, seconds * (FINETUNE_SHARE if images else 1))
-    return RoundPlan(name=FINETUNE, network=network, fits=fits, reserve=CLOSING_SECONDS + scoring)
+    if with_finetune:
+        scoring = scoring_seconds(job, now.rate(network))
+        seconds = left - scoring * (1 + bool(images))
+        fits = Schedules.of(now, spec, job.labelled).on_labels(FINETUNE, seconds * (FINETUNE_SHARE if images else 1))
+        plan = RoundPlan(name=FINETUNE, network=network, fits=fits, reserve=CLOSING_SECONDS + scoring)
+    else:
+        plan = _student(now, network, tunes_backbone)
+        seconds = sum(fit.seconds for fit in plan.fits)
+    return plan if is_required or seconds * now.rate(network) / STEP_COST >= _LEAST_NETWORK_IMAGES else None
 
 
 def _student(now: Situation, network: Network, tunes_backbone: bool) -> StudentPlan:

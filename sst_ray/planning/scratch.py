@@ -11,12 +11,11 @@ _LEAST_TRAINING_SECONDS = 10
 def next_round(now: Situation) -> RoundPlan | None:
     if not now.rounds:
         return _baseline(now)
-    if not now.segments or any(plan.slices for plan in now.current):
+    if not now.has_unsliced_segments:
         return None
-    hardware, network, number = now.hardware, now.rounds[0].network, now.next_number
+    hardware, network = now.hardware, now.rounds[0].network
     rate = now.streaming_rate(network)
-    slices = now.even_slices(int(_LABEL_SHARE * now.seconds * rate))
-    plan = RoundPlan(name=f"round-{number}", number=number, network=network, slices=slices, teacher=network)
+    plan = now.round_on_new_segments(int(_LABEL_SHARE * now.seconds * rate)).but(teacher=network)
     reserve = CLOSING_SECONDS + scoring_seconds(now.job, now.rate(network))
     seconds = now.seconds - hardware.pool_start - plan.images / rate - hardware.trainer_start_after_pool - reserve
     schedules = Schedules.of(now, network.spec, plan.images + sum(earlier.images for earlier in now.rounds))

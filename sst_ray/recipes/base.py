@@ -34,6 +34,10 @@ class BaseRecipe:
     def better(self, best: Candidate, student: Candidate) -> Candidate:
         raise NotImplementedError
 
+    def margin(self, on_held_out: float) -> float:
+        """The standard errors by which a model must lead. On --val, any lead will do."""
+        return on_held_out if self.run.inputs.val is None else 0
+
     def next_teacher(self, teacher: Candidate, student: Candidate) -> Candidate:
         return self.better(teacher, student)
 
@@ -94,3 +98,26 @@ class BaseRecipe:
 
     def held_out_scores(self, plan: RoundPlan, stage: Predict) -> Evaluation:
         return self.task.evaluate_held_out(stage)
+
+
+class ContinuingRecipe(BaseRecipe):
+    """Each student goes on from the model before it, and learns from all slices so far."""
+
+    def __init__(self, task: TaskStages) -> None:
+        super().__init__(task)
+        self.slices: list[pa.Table] = []
+        self.latest = ""  # the last model, as it was before it saw the held-out labels
+
+    def baseline(self, plan: RoundPlan) -> Candidate:
+        self.latest = self.untrained(plan.network)
+        return self.train_further(plan)
+
+    def train_further(
+        self,
+        plan: RoundPlan,
+        stream: pa.Table | None = None,
+        options: Callable[[str], dict[str, Any]] = lambda start: {},
+    ) -> Candidate:
+        trained = self.train(plan, self.latest, stream, options)
+        self.latest = trained.checked
+        return trained

@@ -127,10 +127,7 @@ def _dense(now: Situation, decided: Decisions) -> RoundPlan | None:
 
 
 def _next_slices(now: Situation, decided: Decisions) -> RoundPlan | None:
-    if not now.segments or any(plan.slices for plan in now.current):
-        return None
-    number, slices = now.next_number, now.even_slices(decided["images"])
-    return RoundPlan(name=f"round-{number}", number=number, network=now.rounds[0].network, slices=slices)
+    return now.round_on_new_segments(decided["images"]) if now.has_unsliced_segments else None
 
 
 def _continual(now: Situation, decided: Decisions) -> RoundPlan | None:

@@ -97,7 +97,7 @@ class PretrainedRecipe(BaseRecipe):
         if not isinstance(plan, StudentPlan):
             roles = self.candidates.roles
             roles["baseline"] = (
-                network if network.beats(roles["baseline"], self._margin(_NETWORK_MARGIN)) else roles["baseline"]
+                network if network.beats(roles["baseline"], self.margin(_NETWORK_MARGIN)) else roles["baseline"]
             )
             roles |= {"own_finetune": network} if self._wanted else {}
         return network
@@ -117,7 +117,7 @@ class PretrainedRecipe(BaseRecipe):
             return self._preferred(best, student)
         if student not in self._networks or best not in self._networks:  # only that architecture will do
             return student if student in self._networks else best
-        margin = self._margin(_FINETUNE_MARGIN) if best is self.candidates.roles["own_finetune"] else 0
+        margin = self.margin(_FINETUNE_MARGIN) if best is self.candidates.roles["own_finetune"] else 0
         return best if self.candidates.prefers(best, student, margin) else student
 
     def deliver(self, best: Candidate) -> None:
@@ -180,9 +180,6 @@ class PretrainedRecipe(BaseRecipe):
 
     def _preferred(self, old: Candidate, new: Candidate) -> Candidate:
         if new in self._networks:
-            return new if self.candidates.prefers(new, old, self._margin(_NETWORK_MARGIN)) else old
+            return new if self.candidates.prefers(new, old, self.margin(_NETWORK_MARGIN)) else old
         # With no label to spare, a stream that has passed the filter is the better bet.
         return new if not new.check or self.candidates.prefers(new, old) else old
-
-    def _margin(self, on_held_out: float) -> float:
-        return on_held_out if self.run.inputs.val is None else 0

@@ -6,7 +6,7 @@ import torch
 from sst_ray.engine.predictor import Outputs
 from sst_ray.methods.embeddings.class_mix import estimate_mix
 from sst_ray.planning.plan import RoundPlan
-from sst_ray.recipes.base import BaseRecipe
+from sst_ray.recipes.base import ContinuingRecipe
 from sst_ray.recipes.candidates import Candidate
 from sst_ray.recipes.classify import advice
 from sst_ray.recipes.classify.symmetry import safe_augment
@@ -17,21 +17,11 @@ from sst_ray.tasks.targets import class_numbers
 _MARGIN_ON_HELD_OUT = 0.5  # standard errors. A tie is likely, and the model that saw more data is the better bet
 
 
-class ScratchRecipe(BaseRecipe):
+class ScratchRecipe(ContinuingRecipe):
     task: Classification
-
-    def __init__(self, task: Classification) -> None:
-        super().__init__(task)
-        self._slices: list[pa.Table] = []
-        self._latest = ""  # the last model, as it was before it saw the held-out labels
 
     def inspect(self, draft: RoundPlan) -> None:
         self.findings.symmetry = safe_augment(self.task, None)
-
-    def baseline(self, plan: RoundPlan) -> Candidate:
-        baseline = self.train(plan, self.untrained(plan.network))
-        self._latest = baseline.checked
-        return baseline
 
     def label(self, teacher: Candidate, plan: RoundPlan) -> pa.Table:
         name, outputs = f"{plan.name}/label", Outputs(top=2, signature=True)
@@ -39,24 +29,22 @@ class ScratchRecipe(BaseRecipe):
             self.task.pass_over(plan, name, teacher.model, self.run.plan.rows(part), outputs) for part in plan.slices
         ]
         self.run.stages.on_pool(*stages)
-        self._slices += [pseudo_labels(self.run, stage) for stage in stages]
-        return pa.concat_tables(self._slices)
+        self.slices += [pseudo_labels(self.run, stage) for stage in stages]
+        return pa.concat_tables(self.slices)
 
     def learn(self, teacher: Candidate, pseudo_labels: pa.Table, plan: RoundPlan) -> Candidate:
         mix = self._class_mix(teacher, pseudo_labels)
         self.candidates.mix = mix.numpy()
         options = {} if plan.evens_out_classes else {"mix": [round(share, 4) for share in mix.tolist()]}
-        student = self.train(plan, self._latest, pseudo_labels, lambda _: options)
-        self._latest = student.checked
-        return student
+        return self.train_further(plan, pseudo_labels, lambda _: options)
 
     def better(self, best: Candidate, student: Candidate) -> Candidate:
-        margin = _MARGIN_ON_HELD_OUT if self.run.inputs.val is None else 0
+        margin = self.margin(_MARGIN_ON_HELD_OUT)
         return best if self.candidates.prefers(best, student, margin) else student
 
     def conclude(self, best: Candidate) -> None:
-        if self._slices:
-            advice.write_least_sure(self.run, pa.concat_tables(self._slices))
+        if self.slices:
+            advice.write_least_sure(self.run, pa.concat_tables(self.slices))
         if best.check and self.run.inputs.val is None:
             advice.write_doubtful_labels(self.run, best.check)
         super().conclude(best)

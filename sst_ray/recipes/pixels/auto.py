@@ -10,40 +10,26 @@ import pyarrow as pa
 
 from sst_ray.planning import dense
 from sst_ray.planning.plan import RoundPlan
-from sst_ray.recipes.base import BaseRecipe
+from sst_ray.recipes.base import ContinuingRecipe
 from sst_ray.recipes.candidates import Candidate
-from sst_ray.recipes.task import TaskStages
 
-_MARGIN_ON_HELD_OUT = (
-    1  # standard errors. A few images cannot tell close models apart, and the student is the better bet
-)
+# In standard errors. A few images cannot tell close models apart, and the student is the better bet.
+_MARGIN_ON_HELD_OUT = 1
 
 
-class DenseRecipe(BaseRecipe):
-    def __init__(self, task: TaskStages) -> None:
-        super().__init__(task)
-        self._slices: list[pa.Table] = []
-        self._latest = ""  # the last model, as it was before it saw the held-out labels
-
-    def baseline(self, plan: RoundPlan) -> Candidate:
-        baseline = self.train(plan, self.untrained(plan.network))
-        self._latest = baseline.checked
-        return baseline
-
+class DenseRecipe(ContinuingRecipe):
     def label(self, teacher: Candidate, plan: RoundPlan) -> pa.Table:
         model = self.untrained(plan.network)
-        self._slices += [self.task.label(plan, model, self.run.plan.rows(part)) for part in plan.slices]
-        return pa.concat_tables(self._slices)
+        self.slices += [self.task.label(plan, model, self.run.plan.rows(part)) for part in plan.slices]
+        return pa.concat_tables(self.slices)
 
     def learn(self, teacher: Candidate, pseudo_labels: pa.Table, plan: RoundPlan) -> Candidate:
         def options(start: str) -> dict[str, Any]:
             """The first fit's teacher must not have seen the labels that check it."""
             is_frozen = plan.fits[0].objective == dense.FROZEN_OBJECTIVE
-            return {"teacher": teacher.model if is_frozen and start != self._latest else start}
+            return {"teacher": teacher.model if is_frozen and start != self.latest else start}
 
-        student = self.train(plan, self._latest, pseudo_labels, options)
-        self._latest = student.checked
-        return student
+        return self.train_further(plan, pseudo_labels, options)
 
     def better(self, best: Candidate, student: Candidate) -> Candidate:
-        return best if best.beats(student, _MARGIN_ON_HELD_OUT if self.run.inputs.val is None else 0) else student
+        return best if best.beats(student, self.margin(_MARGIN_ON_HELD_OUT)) else student
