@@ -121,6 +121,8 @@ def s3_server(folder: Path, public: bool = False) -> Iterator[tuple[s3fs.S3FileS
     ports = {name: free_port(beside=10_000) for name in ("master", "volume", "filer", "s3")}
     keys = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16)}
     options = ["-ip=127.0.0.1", "-s3", "-master.volumeSizeLimitMB=64", "-volume.max=100", "-master.telemetry=false"]
+    # Otherwise the first large write waits about 15 s for an election, which is as long as a client waits.
+    options += ["-master.raftHashicorp", "-master.electionTimeout=500ms", "-master.heartbeatInterval=50ms"]
     options += [f"-{name}.port={port}" for name, port in ports.items()]
     key, secret = keys.values()
     owner = {"name": "tester", "credentials": [{"accessKey": key, "secretKey": secret}], "actions": ["Admin"]}

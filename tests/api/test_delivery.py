@@ -77,6 +77,23 @@ def test_a_stop_at_any_step_leaves_one_whole_model(models, place, monkeypatch, e
     assert found == sorted(found) and set(found) == {"ab", "abc"}
 
 
+def test_a_write_that_timed_out_and_lands_later_changes_nothing(models, tmp_path, monkeypatch):
+    run, write, earlier = str(tmp_path), storage.write_bytes, {}
+
+    def remembered(url, content):
+        write(url, content)
+        earlier[url] = content
+
+    def overtaken(url, content):
+        write(url, content)
+        write(*next(each for each in earlier.items() if each[0].endswith(".safetensors")))
+
+    for name, writing in (("ab", remembered), ("abc", overtaken)):
+        monkeypatch.setattr(storage, "write_bytes", writing)
+        publish(command_on(run), models, name, status="done")
+        assert delivered(run) == name
+
+
 @pytest.mark.parametrize(("metric", "worse", "better"), [("accuracy", 0.4, 0.6), ("mean_angle", 0.6, 0.4)])
 def test_an_earlier_commands_model_gives_way_only_to_a_better_or_the_final_one(models, tmp_path, metric, worse, better):
     run = str(tmp_path)
