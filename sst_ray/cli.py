@@ -209,7 +209,7 @@ def _parser() -> argparse.ArgumentParser:
         add("--init", help="pretrained, scratch, a MODEL or a .safetensors file")
         add("--model", metavar="NAME", help="the timm architecture to deliver")
         add("--size", type=_positive, metavar="PX", help="its input size")
-        add("--index", metavar="DIR", help="a folder for shard indexes that runs share (default: in the run folder)")
+        add("--index", metavar="DIR", help="a folder of shard indexes and embeddings to share (default: in the run)")
         add_run(add, "training workers (default: one per GPU, or else one per node)")
         add("--inline", action="store_true", default=None, help="run in this process, without Ray")
 

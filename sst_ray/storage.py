@@ -203,6 +203,13 @@ def read_table(url: str, columns: list[str] | None = None) -> pa.Table:
     return pa.concat_tables(read_row_groups(url, columns))
 
 
+def parquet_files(url: str) -> list[str]:
+    """Of a table that is one file or a folder of them."""
+    name = url.rpartition("/")[2]
+    inside = [each for each in names_in(url) if each.endswith(".parquet")]
+    return [url] if inside == [name] else [f"{url}/{each}" for each in inside]
+
+
 def read_row_groups(url: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
     fs, path = filesystem(url)
     with retried(lambda: fs.open(path), url) as file:

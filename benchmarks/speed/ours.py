@@ -15,6 +15,7 @@ from benchmarks.speed.peer_parts import MEAN, STD
 from benchmarks.speed.timing import Mark, rate_of, steady_rate
 from benchmarks.speed.turns import Turns
 from benchmarks.speed.workloads import ARCHITECTURE, CLASSES, LEARNING_RATE, OURS, Workload
+from sst_ray import storage
 from sst_ray.config.resolve import continual_settings
 from sst_ray.config.schedule import Schedule
 from sst_ray.data.images.load import Signed
@@ -85,7 +86,8 @@ class Ours:
         """Soft labels and signatures, written to Parquet as in a round."""
         outputs = Outputs(top=SOFT_TOP, signature=True)
         pieces = [
-            PredictRequest(0, rows, outputs, f"{self.store}/labels/{n}.parquet") for n, rows in enumerate(self.pieces)
+            PredictRequest(0, rows, outputs, partial(storage.write_table, f"{self.store}/labels/{n}.parquet"))
+            for n, rows in enumerate(self.pieces)
         ]
         job = Job.of(self.rows, runtime.workers)._replace(images=10**6)  # a steady rate is that of a long job
         results = runtime.predict(partial(Predictor, self.model, job=job), Signed(self.workload.size), pieces)

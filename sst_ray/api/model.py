@@ -30,6 +30,7 @@ _Array = np.ndarray | torch.Tensor
 class Prediction(TypedDict):
     label: str | None  # None from a backbone that has no classes
     score: float | None
+    unknown: bool  # the image has none of the classes, so its scores are low
     top: dict[str, float]  # the likeliest classes and their scores, best first
     embedding: NotRequired[np.ndarray]
 
@@ -74,12 +75,13 @@ class Model:
             for at, image in enumerate([images] if _is_one(images) else images)
         )
         while batch := list(islice(squares, int(np.clip(_PIXELS_AT_ONCE // self._size**2, 1, 256)))):
-            outputs = self._predictor(np.stack(batch))
-            labels = self._predictor.task.labels(outputs.scores) if self.classes else None
-            for place, (scores, embedding) in enumerate(zip(*outputs, strict=True)):
+            outputs = self._predictor(pixels := np.stack(batch))
+            unknown, all_scores = self._predictor.flag_unknown(pixels, outputs)
+            labels = self._predictor.task.labels(all_scores) if self.classes else None
+            for place, (scores, embedding) in enumerate(zip(all_scores, outputs.embeddings, strict=True)):
                 best = {self.classes[at]: float(scores[at]) for at in np.argsort(-scores, kind="stable")[:top]}
                 label, score = (labels[0][place].as_py(), float(labels[1][place])) if labels else (None, None)
-                prediction = Prediction(label=label, score=score, top=best)
+                prediction = Prediction(label=label, score=score, unknown=bool(unknown[place]), top=best)
                 if embeddings or not self.classes:
                     prediction["embedding"] = embedding
                 yield prediction

@@ -46,7 +46,7 @@ def predict(
     overwrite: bool = False,
     backend: Backend = "auto",
 ) -> dict[str, Any]:
-    """Writes `key`, `label` and `score` for each image to a .csv or .parquet file, or to one in the folder `out`.
+    """Writes `key`, `label`, `score` and `unknown` for each image to a .csv or .parquet file, or one in the folder.
 
     An unreadable image gets a row with no label. A pixel task writes one PNG for each image to the folder `out`.
     Without `overwrite`, only predictions that nobody has changed since they were written are replaced.
@@ -66,7 +66,7 @@ def predict(
             check_replaceable(target, overwrite)
             listing = noted(list_source(url, None, options))
             _refuse_to_replace_input(_files_of(listing.rows), [target])
-            table, skipped = apply(listing.rows, Outputs(), ["label", "score"])
+            table, skipped = apply(listing.rows, Outputs(unknown=True), ["label", "score", "unknown"])
             write_own(target, _table_bytes(table, target), overwrite)
         else:
             listing = noted(list_photos(url, None, options, None))
@@ -101,7 +101,8 @@ def _table_bytes(table: pa.Table, target: str) -> bytes:
         pq.write_table(table, parquet := pa.BufferOutputStream())
         return bytes(parquet.getvalue())
     scores = pc.round(table["score"].cast(pa.float64()), 6)
-    lines = zip(table["key"].to_pylist(), table["label"].to_pylist(), scores.to_pylist(), strict=True)
+    columns = table["key"], table["label"], scores, table["unknown"].cast(pa.string())
+    lines = zip(*(column.to_pylist() for column in columns), strict=True)
     return csv_bytes([table.column_names, *lines])
 
 

@@ -89,7 +89,7 @@ class RunSettings(Budgeted):
     source_keys: ClassVar[set[str]]
 
     read: ReadOptions = ReadOptions()
-    index: Location | None = None  # the folder for shard indexes, if runs are to share them
+    index: Location | None = None  # the folder for shard indexes and embeddings, if runs are to share them
     init: Annotated[str, BeforeValidator(_to_init)] = "pretrained"
     model: str | None = None
     size: Size | None = None

@@ -27,6 +27,7 @@ from sst_ray.errors import InputError, RunError, StorageError
 from sst_ray.keys import keyed
 from sst_ray.methods.objective import CARRIED, Setup
 from sst_ray.methods.registry import OBJECTIVES
+from sst_ray.models.classifier import Classifier
 from sst_ray.models.store import load_network, model_folder, save_model, tensors_to_bytes
 from sst_ray.tasks.targets import top_arrays
 
@@ -100,6 +101,8 @@ class Fit(WorkerStage):
         stage.tables = [large.read(f"{self.folder}/input/{n}.parquet") for n in range(len(self.shares))]
         while True:
             model = load_network(model_folder(self.store, self.model))
+            if isinstance(model, Classifier):
+                model.set_detector(None)  # it was fitted to the weights as they are now
             setup = Setup(
                 model, stage.tables, self.sizes, self.schedule, self.options, self.seed, self.store, self.model
             )

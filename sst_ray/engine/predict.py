@@ -81,11 +81,13 @@ class Predict(WorkerStage):
     def piece_url(self, number: int) -> str:
         return f"{self.folder}/labels/{number:06}.parquet"
 
+    def writer(self, number: int) -> Callable[[pa.Table], None]:
+        """Stores a piece's table, from any process."""
+        return partial(storage.write_table, self.piece_url(number))
+
     def missing_pieces(self) -> list[tuple[int, pa.Table]]:
         assert self.rows is not None
-        size = load_description(model_folder(self.store, self.model)).size
-        pieces = pieces_of(self.rows, size, _STRATA if self.may_stop else 1)
-        written = set(self._written())
+        pieces, written = self._pieces_of(self.rows), set(self._written())
         return [(number, piece) for number, piece in enumerate(pieces) if self.piece_url(number) not in written]
 
     def conclude(self, seconds: float, workers: int) -> None:
@@ -93,11 +95,7 @@ class Predict(WorkerStage):
         for table in _tables(urls, ["source", "key", "cause"]):
             tried += len(table)
             skipped += readable(table)[1]
-        try:
-            refuse_mostly_unreadable(tried - len(skipped), skipped)
-        except InputError:
-            storage.remove(self.folder)  # so that the images are tried again once they are mended
-            raise
+        self._refuse_mostly_unreadable(tried - len(skipped), skipped)
         # An actor may finish one more piece after a stage has stopped at its deadline, so the record names them.
         self.finish(
             tried - len(skipped), seconds, workers, skipped=skipped, pieces=[url.rpartition("/")[2] for url in urls]
@@ -119,7 +117,7 @@ class Predict(WorkerStage):
             predictor, images = self.predictor(distributed.world())(), 0
             loading = load([piece for _, piece in mine], self.frame)
             for done, ((number, piece), loaded) in enumerate(zip(mine, loading, strict=True), 1):
-                storage.write_table(self.piece_url(number), predictor(piece, loaded, self.outputs))
+                self.writer(number)(predictor(piece, loaded, self.outputs))
                 images += len(piece) * distributed.world()
                 if distributed.rank() == 0:
                     self.report(done / len(mine), images)
@@ -137,6 +135,17 @@ class Predict(WorkerStage):
     def result(self, columns: list[str] | None = None) -> pa.Table:
         """A row for each image that was read."""
         return pa.concat_tables(self.parts(columns)).combine_chunks()
+
+    def _pieces_of(self, rows: pa.Table) -> list[pa.Table]:
+        size = load_description(model_folder(self.store, self.model)).size
+        return pieces_of(rows, size, _STRATA if self.may_stop else 1) if len(rows) else []
+
+    def _refuse_mostly_unreadable(self, usable: int, skipped: list[Skipped]) -> None:
+        try:
+            refuse_mostly_unreadable(usable, skipped)
+        except InputError:
+            storage.remove(self.folder)  # so that the images are tried again once they are mended
+            raise
 
     def _written(self) -> list[str]:
         names = storage.names_in(f"{self.folder}/labels")

@@ -36,11 +36,13 @@ class Outputs(NamedTuple):
     statistics: bool = False  # of a pixel task: how the prediction compares with the row's target
     maps: str | None = None  # of a pixel task: the folder to write predictions to
     tile: bool = False
+    unknown: bool = False  # whether the image has no class, which also lowers its scores
 
     @property
     def identity(self) -> list[object]:
         """As it enters a key. A new field goes at the end, and only where it is set."""
-        return [self.top, self.signature, self.embedding, self.view, self.statistics, self.maps, self.tile]
+        later = ["unknown"] if self.unknown else []
+        return [self.top, self.signature, self.embedding, self.view, self.statistics, self.maps, self.tile, *later]
 
     def frame(self, description: Description) -> Frame:
         if self.statistics or self.maps:
@@ -88,7 +90,11 @@ class Predictor:
             if job := self._untried:
                 self._untried = None
                 self._try_int8(job, loaded, outputs)
-            scores, embeddings = self.image_predictor(VIEWS[outputs.view](loaded.pixels))
+            pixels = VIEWS[outputs.view](loaded.pixels)
+            scores, embeddings = found = self.image_predictor(pixels)
+            if outputs.unknown:
+                unknown, scores = self.image_predictor.flag_unknown(pixels, found)
+                extras["unknown"] = pa.array(unknown)
             if outputs.top:
                 rows = self.image_predictor.task.with_predictions(rows, scores, outputs.top)
             if outputs.embedding:

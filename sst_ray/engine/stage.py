@@ -40,6 +40,10 @@ class Stage(ABC):
         """What the stage did, once it has finished."""
         return storage.read_json(f"{self.folder}/record.json")
 
+    def recover(self) -> bool:
+        """Whether the stage is finished, once it has taken what it can from work that was stored elsewhere."""
+        return self.record() is not None
+
     def finish(self, images: int, seconds: float, workers: int = 1, **details: Any) -> None:
         """Writes the record, which marks the stage as finished."""
         record = {"images": images, "seconds": seconds, "workers": workers, **details}

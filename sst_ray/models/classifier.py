@@ -9,6 +9,7 @@ from torch import nn
 
 from sst_ray.models.description import Description
 from sst_ray.models.network import Network
+from sst_ray.models.unknown_detector import UnknownDetector
 
 
 class Classifier(Network):
@@ -17,6 +18,16 @@ class Classifier(Network):
         width = int(getattr(backbone, "head_hidden_size", None) or backbone.num_features)  # type: ignore[arg-type]
         with warnings.catch_warnings(action="ignore"):  # that a head with no classes is empty
             self.head = nn.Linear(width * (2 * len(description.taps) or 1), len(description.classes))
+        rank = description.unknown_rank
+        self.unknown = UnknownDetector(self.head.in_features, rank) if rank else None
+
+    def set_detector(self, detector: UnknownDetector | None) -> None:
+        self.unknown = detector
+        self.description = self.description.model_copy(update={"unknown_rank": detector and len(detector.basis)})
+
+    def is_unknown(self, embeddings: torch.Tensor) -> torch.Tensor:
+        """Marks the images that have none of the classes. A model without a detector marks none."""
+        return self.unknown(embeddings) if self.unknown else torch.zeros_like(embeddings[:, 0], dtype=torch.bool)
 
     def prepare(self, pixels: torch.Tensor) -> torch.Tensor:
         """uint8 (images, read_size, read_size, 3) to the network's input, without augmentation."""

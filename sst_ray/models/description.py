@@ -27,6 +27,7 @@ class Description(BaseModel):
     stem_stride: Literal[1, 2] | None = None  # a ResNet's stem is one 3x3 convolution of this stride, with no pooling
     taps: list[int] = []  # the head reads the class token and mean patch of these transformer blocks
     temperature: float = 1.0  # logits are divided by this to give calibrated scores
+    unknown_rank: int | None = None  # of its detector of images that have no class, if it has one
 
     # A pixel task sees whole images, and `read_size` and `size` are their short sides.
     encoding: Encoding | None = None

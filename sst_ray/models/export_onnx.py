@@ -31,11 +31,12 @@ def onnx_bytes(model: Classifier, activation: Activation) -> bytes:
                 (torch.zeros(2, 48, 64, 3, dtype=torch.uint8),),
                 traced,  # type: ignore[arg-type]
                 input_names=["images"],
-                output_names=["scores", "embeddings"],
+                output_names=["scores", "embeddings", "unknown"],
                 dynamic_axes={
                     "images": {0: "batch", 1: "height", 2: "width"},
                     "scores": {0: "batch"},
                     "embeddings": {0: "batch"},
+                    "unknown": {0: "batch"},
                 },
                 opset_version=_OPSET,
                 dynamo=False,  # tracing is several times quicker
@@ -58,10 +59,14 @@ class _PixelsToScores(torch.nn.Module):
         super().__init__()
         self.model, self.activation = model, activation
 
-    def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, ...]:
         model, description = self.model, self.model.description
         embeddings = model.embed(model.prepare(_to_square(images, description.read_size, description.framing)))
-        return self.activation(model.head(embeddings) / description.temperature), embeddings
+        return (
+            self.activation(model.head(embeddings) / description.temperature),
+            embeddings,
+            model.is_unknown(embeddings),
+        )
 
 
 def _to_square(images: torch.Tensor, size: int, framing: Framing) -> torch.Tensor:

@@ -97,7 +97,7 @@ class _Simulation:
             yield StageEstimate(
                 f"{plan.name}/refit",
                 labelling.images,
-                pretrained.refit_seconds(job, labelling.images),
+                pretrained.refit_seconds(self.now, labelling.images),
                 identity=self._next("refit"),
             )
         before = self.identity

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from sst_ray.config.continual import ContinualSettings
 from sst_ray.config.run import RunSettings
@@ -11,7 +11,7 @@ from sst_ray.config.schedule import Augment
 from sst_ray.config.train import TrainSettings
 from sst_ray.models.description import Description
 from sst_ray.models.spec import ModelSpec
-from sst_ray.planning.plan import Network, RoundPlan, Slice
+from sst_ray.planning.plan import Network, ProbePlan, RoundPlan, Slice
 
 STEP_COST = 3.5  # a training step, in forward passes
 CLOSING_SECONDS = 8  # for storing the model, writing the report and stopping Ray
@@ -67,13 +67,27 @@ class Throughput(Protocol):
         """The seconds of one core that reading an image takes."""
 
 
+class StoredEmbeddings(NamedTuple):
+    """What the index holds of the stream, and the plan that led to it."""
+
+    probes: ProbePlan
+    backbone: Network
+    int8: bool
+    images: int
+    missing_labelled: int  # of the labelled sets' images, those that it lacks
+
+
 @dataclass
 class Findings:
     """What earlier rounds have shown. The defaults are what a dry run assumes."""
 
     symmetry: Augment = field(default_factory=Augment)  # the flips and turns under which images keep their class
     backbone: Network | None = None  # the frozen one that embeds the stream
+    best_backbone: Network | None = None  # the baseline's, which may be too slow for all of the stream
+    stored: list[StoredEmbeddings] = field(default_factory=list)
+    related_share: float = 1  # of the stream, going by a sample
     related: int | None = None  # the embedded images that the filter has kept
+    candidates: int = 0  # those and the others that a larger teacher should look at
     teaching_round: str | None = None  # the one whose network has become the teacher
     probe_seconds: float | None = None
 

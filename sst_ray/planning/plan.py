@@ -70,11 +70,12 @@ class ProbePlan(RoundPlan):
 
 
 class HeadPlan(RoundPlan):
-    """The frozen backbone embeds the slices, and its head is fitted again."""
+    """The frozen backbone embeds the slices, or the candidates of the round before, and its head is fitted again."""
 
     kind = "head"
 
     int8: bool = False
+    on_candidates: bool = False
 
 
 class StudentPlan(RoundPlan):

@@ -2,6 +2,7 @@
 
 baseline   a linear head on a frozen backbone, from the labels alone
 head       the backbone embeds a slice of each new segment, and the head is fitted again
+           where most of them are unrelated, again with a larger input for the candidates alone
 finetune   a network on the labels alone, where that may be the better baseline or --model asks for one
 student    with the time that is left, a network learns the teacher's soft labels; again if it becomes the teacher
 """
@@ -10,36 +11,37 @@ import math
 
 from sst_ray.config.train import TrainSettings
 from sst_ray.models.spec import ModelSpec
-from sst_ray.planning.job import CLOSING_SECONDS, STEP_COST, Job, Situation
+from sst_ray.planning.job import CLOSING_SECONDS, STEP_COST, Job, Situation, StoredEmbeddings
 from sst_ray.planning.plan import HeadPlan, Network, ProbePlan, RoundPlan, Slice, StudentPlan
-from sst_ray.planning.students import Schedules, scoring_seconds, sized
+from sst_ray.planning.students import Schedules, detector_seconds, scoring_seconds, sized
 
 FINETUNE = "finetune"  # the round's name
 FINETUNE_SHARE = 0.2  # of the networks' time
-MOST_FITTED_IMAGES = 40_000  # that the head is fitted to; it then labels all the others
 ENOUGH_TO_TUNE_BACKBONE = 50_000  # images
 
 _BASELINE_SHARE = 0.4  # the most of the budget that embedding the labelled sets may take
 _CHEAP_SHARE = 0.8  # a larger input is cheap if it embeds all the stream in this share of the budget
 _CHEAP_SLACK = 1.15
 _USUAL_SIZE, _LARGEST_SIZE = 224, 448
+_ENOUGH_FOR_CAPACITY = 1_000_000  # images
 _WORTHWHILE_GROWTH = 1.2  # a second input size must be this much larger than the first
 _COST_POWER = 2.2  # how a transformer's time grows with the side of its input
 
-_MOST_SLICE = 1_000_000  # each image's embedding is stored, at about 9 kB
+MOSTLY_UNRELATED = 0.5  # under this share of related images, the stream is screened at the smallest input size
+_CANDIDATES_SHARE = 0.3  # of the time, which screening leaves for a larger input
 _SPEED_SLACK, _INT8_SPEEDUP = 1.3, 2.5  # the most that embedding may beat its measured rate by; it stops at a deadline
 _INT8_REPAYS_SECONDS = 30
 _LABEL_SHARE = 0.45  # of the time left, when a network is to be trained as well
-_ENOUGH_A_CLASS = 400  # stream images
+_ENOUGH_IMAGES, _ENOUGH_A_CLASS = 40_000, 400  # related ones, for a head
 _LEAST_LABEL_SECONDS = 3
 
 _MANY_LABELS = 50  # a class; with these, fine-tuning may beat a probe
 _LEAST_NETWORK_SECONDS, _LEAST_NETWORK_IMAGES = 30, 3000
 
-# The head is fitted on the driver's CPU, six times over for its cross-validation. These are upper figures.
-_REFIT_START_SECONDS = 5
-_REFIT_SECONDS_AN_IMAGE, _REFIT_SECONDS_AN_IMAGE_AND_CLASS = 5e-4, 2.5e-6
-_RELABEL_SECONDS_AN_IMAGE = 1.25e-4
+# Of one core. The first block, which is also cross-validated, has only one worker's. These are upper figures.
+_REFIT_START_SECONDS, _FIRST_BLOCK_IMAGES = 10, 16_000
+_FIRST_SECONDS_AN_IMAGE, _FIRST_SECONDS_AN_IMAGE_AND_CLASS = 7e-4, 1.5e-5
+_REFIT_SECONDS_AN_IMAGE, _REFIT_SECONDS_AN_IMAGE_AND_CLASS = 8e-4, 6e-6
 
 
 def next_round(now: Situation) -> RoundPlan | None:
@@ -47,7 +49,7 @@ def next_round(now: Situation) -> RoundPlan | None:
         return _probes(now)
     if now.segments and not any(isinstance(plan, HeadPlan) for plan in now.current):
         return _head(now)
-    return _network(now)
+    return _head_on_candidates(now) or _network(now)
 
 
 def backbone_spec(settings: TrainSettings, default: str = "dinov2-small") -> ModelSpec:
@@ -55,6 +57,11 @@ def backbone_spec(settings: TrainSettings, default: str = "dinov2-small") -> Mod
         return ModelSpec.of(settings.auto.teacher or settings.model, settings.init)
     named = settings.model if settings.model and "dinov2" in settings.model else None
     return ModelSpec.of(settings.auto.teacher or named, settings.init, default)
+
+
+def backbone_specs(settings: TrainSettings) -> list[ModelSpec]:
+    """The default one, then the one for GPUs if that is another."""
+    return list(dict.fromkeys(backbone_spec(settings, name) for name in ("dinov2-small", "dinov2-base")))
 
 
 def wanted_spec(settings: TrainSettings) -> ModelSpec | None:
@@ -78,7 +85,7 @@ def head_round(now: Situation, images: int, seconds: float, int8: bool) -> HeadP
     slices = [
         Slice(segment=at, images=max(1, size * images // total)) for at, size in enumerate(now.segments) if images
     ]
-    number, backbone = now.next_number + len(slices) - 1, backbone_of(now)
+    number, backbone = now.next_number + len(slices) - 1, _stream_backbone(now)
     return HeadPlan(
         name=f"round-{number}",
         number=number,
@@ -90,10 +97,13 @@ def head_round(now: Situation, images: int, seconds: float, int8: bool) -> HeadP
     )
 
 
-def refit_seconds(job: Job, images: int) -> float:
-    fitted = job.labelled + min(images, MOST_FITTED_IMAGES)
-    each = _REFIT_SECONDS_AN_IMAGE + _REFIT_SECONDS_AN_IMAGE_AND_CLASS * job.classes
-    return _REFIT_START_SECONDS + fitted * each + images * _RELABEL_SECONDS_AN_IMAGE
+def refit_seconds(now: Situation, images: int) -> float:
+    job = now.job
+    first = (job.labelled + min(images, _FIRST_BLOCK_IMAGES)) * (
+        _FIRST_SECONDS_AN_IMAGE + _FIRST_SECONDS_AN_IMAGE_AND_CLASS * job.classes
+    )
+    each = _REFIT_SECONDS_AN_IMAGE + _REFIT_SECONDS_AN_IMAGE_AND_CLASS * job.classes * now.findings.related_share
+    return _REFIT_START_SECONDS + first + max(0, images - _FIRST_BLOCK_IMAGES) * each / now.hardware.cpus
 
 
 def backbone_of(now: Situation) -> Network:
@@ -134,13 +144,63 @@ def _given_size(settings: TrainSettings) -> int | None:
     return settings.auto.teacher_size or (None if wanted_spec(settings) else settings.size)
 
 
+def _worth_embedding(now: Situation) -> int:
+    """The images that a larger backbone or input must be able to embed. Past them, capacity pays better than length."""
+    return min(sum(now.segments), _ENOUGH_FOR_CAPACITY)
+
+
+def _stream_backbone(now: Situation) -> Network:
+    """All slices of a run are embedded alike."""
+    earlier = (plan.network for plan in now.rounds if isinstance(plan, HeadPlan) and plan.slices)
+    if backbone := next(earlier, None):
+        return backbone
+    if stored := _stored(now):
+        return stored.backbone
+    probes = now.rounds[0]
+    assert isinstance(probes, ProbePlan)
+    screens = now.findings.related_share < MOSTLY_UNRELATED and not probes.larger_is_cheap
+    return probes.network if screens else backbone_of(now)
+
+
+def _stored(now: Situation) -> StoredEmbeddings | None:
+    """The embeddings that the baseline was planned to fit."""
+    alike = (each for each in now.findings.stored if _networks(each.probes) == _networks(now.rounds[0]))
+    return max(alike, key=lambda each: each.images, default=None)
+
+
+def _networks(probes: RoundPlan) -> list[Network]:
+    assert isinstance(probes, ProbePlan)
+    return [probes.network, *([probes.larger] if probes.larger else [])]
+
+
 def _probes(now: Situation) -> ProbePlan:
+    """As in an earlier run whose embeddings are stored, unless this budget buys a clearly better teacher."""
+    plan, specs = _new_probes(now), backbone_specs(now.job.train)
+    planned = _networks(plan)[-1]
+    for stored in sorted(now.findings.stored, key=lambda each: -each.images):
+        theirs = _networks(stored.probes)[-1]
+        assert theirs.size and planned.size
+        is_as_good = (
+            specs.index(theirs.spec) >= specs.index(planned.spec) and _WORTHWHILE_GROWTH * theirs.size > planned.size
+        )
+        is_allowed = not _given_size(now.job.train) or [each.size for each in _networks(stored.probes)] == [
+            planned.size
+        ]
+        seconds = stored.missing_labelled / now.rate(theirs) * now.hardware.workers
+        if is_as_good and is_allowed and seconds < _BASELINE_SHARE * now.seconds:
+            return stored.probes.but(
+                least_seconds=min(plan.least_seconds, now.hardware.call_start + seconds + CLOSING_SECONDS)
+            )
+    return plan
+
+
+def _new_probes(now: Situation) -> ProbePlan:
     """GPUs get the larger backbone, if that costs no input size and no images."""
     plan = _probes_on(now, backbone_spec(now.job.train))
-    if now.hardware.gpus and (base := backbone_spec(now.job.train, "dinov2-base")) != plan.network.spec:
+    if now.hardware.gpus and (base := backbone_specs(now.job.train)[-1]) != plan.network.spec:
         other = _probes_on(now, base)
         sizes = [(each.larger or each.network).size or 0 for each in (other, plan)]
-        stream_seconds = min(sum(now.segments), _MOST_SLICE) / now.streaming_rate(other.network)
+        stream_seconds = _worth_embedding(now) / now.streaming_rate(other.network)
         if (
             sizes[0] >= sizes[1]
             and other.larger_is_cheap
@@ -161,7 +221,7 @@ def _probes_on(now: Situation, spec: ModelSpec) -> ProbePlan:
         def size_within(seconds: float, cost: float) -> int:
             return patch * math.floor(least * (max(0, seconds) / cost) ** (1 / _COST_POWER) / patch)
 
-        stream_seconds = min(sum(now.segments), _MOST_SLICE) / now.rate(small)
+        stream_seconds = _worth_embedding(now) / now.rate(small)
         for_labels = size_within(_BASELINE_SHARE * left - job.labelled / one_worker, labelled_seconds)
         for_all = size_within(_CHEAP_SHARE * left / (2 if for_network else 1), labelled_seconds + stream_seconds)
         size = min(for_labels, max(_USUAL_SIZE, min(for_all, job.side // patch * patch, _LARGEST_SIZE)))
@@ -171,18 +231,57 @@ def _probes_on(now: Situation, spec: ModelSpec) -> ProbePlan:
 
 
 def _head(now: Situation) -> HeadPlan:
-    """Embedding pays best, so a network gets time only once the head has enough images."""
-    job, hardware, backbone = now.job, now.hardware, backbone_of(now)
-    images, rate = min(sum(now.segments), _MOST_SLICE), now.streaming_rate(backbone)
-    seconds = now.seconds - CLOSING_SECONDS
-    int8 = min(seconds, images / rate) > _INT8_REPAYS_SECONDS and not hardware.gpus and job.settings.precision == "auto"
+    """Embedding pays best, so a network gets time only once the head has enough related images."""
+    job, hardware, backbone, total = now.job, now.hardware, _stream_backbone(now), sum(now.segments)
+    stored, share = None if now.earlier else _stored(now), now.findings.related_share
+    known, rate, seconds = (
+        min(total, stored.images) if stored else 0,
+        now.streaming_rate(backbone),
+        now.seconds - CLOSING_SECONDS,
+    )
+    int8 = stored.int8 if stored else _int8_repays(now, min(seconds, total / rate))
     fastest = now.rate(backbone) * (_INT8_SPEEDUP if int8 else _SPEED_SLACK)
-    seconds -= refit_seconds(job, min(images, int(max(0, seconds) * (rate + fastest) / 2)))
+    if share < MOSTLY_UNRELATED and _larger_backbone(now, backbone):
+        seconds *= 1 - _CANDIDATES_SHARE
+    seconds -= refit_seconds(now, min(total, known + int(max(0, seconds) * (rate + fastest) / 2)))
     beside_network = _LABEL_SHARE * (seconds - hardware.trainer_start_after_pool)
-    for_enough = hardware.pool_start + max(MOST_FITTED_IMAGES, _ENOUGH_A_CLASS * job.classes) / rate
+    enough = max(_ENOUGH_IMAGES, _ENOUGH_A_CLASS * job.classes) / max(share, 1 / total)
+    for_enough = hardware.pool_start + enough / rate
     seconds = beside_network if wanted_spec(job.train) else min(seconds, max(beside_network, for_enough))
     working = seconds - hardware.pool_start
-    return head_round(now, min(images, int(working * fastest)) if working > _LEAST_LABEL_SECONDS else 0, seconds, int8)
+    new = int(working * fastest) if working > _LEAST_LABEL_SECONDS else 0
+    return head_round(now, min(total, known + new), seconds, int8)
+
+
+def _int8_repays(now: Situation, seconds: float) -> bool:
+    return seconds > _INT8_REPAYS_SECONDS and not now.hardware.gpus and now.job.settings.precision == "auto"
+
+
+def _larger_backbone(now: Situation, screening: Network) -> Network | None:
+    best = now.findings.best_backbone
+    return best if best and (best.size or 0) > (screening.size or 0) else None
+
+
+def _head_on_candidates(now: Situation) -> HeadPlan | None:
+    """The baseline's larger input, for the few images that screening has found."""
+    last, images = now.rounds[-1], now.findings.candidates
+    if not (now.current and isinstance(last, HeadPlan) and (backbone := _larger_backbone(now, last.network))):
+        return None
+    reserve, seconds = CLOSING_SECONDS + refit_seconds(now, images), images / now.streaming_rate(backbone)
+    int8 = _int8_repays(now, seconds)
+    fits = reserve + now.hardware.pool_start + seconds / (_INT8_SPEEDUP if int8 else 1) < now.seconds
+    if not (fits and 0 < images < MOSTLY_UNRELATED * sum(plan.images for plan in now.rounds)):
+        return None
+    number = now.next_number
+    return HeadPlan(
+        name=f"round-{number}",
+        number=number,
+        network=backbone,
+        teacher=backbone,
+        label_reserve=reserve,
+        int8=int8,
+        on_candidates=True,
+    )
 
 
 def _network(now: Situation) -> RoundPlan | None:
@@ -204,7 +303,7 @@ def _network(now: Situation) -> RoundPlan | None:
     spec, tunes_backbone = choice
     network = backbone_of(now) if tunes_backbone else sized(now, spec, left)
     if with_finetune:
-        scoring = scoring_seconds(job, now.rate(network))
+        scoring = scoring_seconds(job, now.rate(network)) + detector_seconds(now, network)
         seconds = left - scoring * (1 + bool(images))
         fits = Schedules.of(now, spec, job.labelled).on_labels(FINETUNE, seconds * (FINETUNE_SHARE if images else 1))
         plan = RoundPlan(name=FINETUNE, network=network, fits=fits, reserve=CLOSING_SECONDS + scoring)
@@ -216,7 +315,7 @@ def _network(now: Situation) -> RoundPlan | None:
 
 def _student(now: Situation, network: Network, tunes_backbone: bool) -> StudentPlan:
     hardware, number, images = now.hardware, now.next_number, related_images(now)
-    reserve = CLOSING_SECONDS + scoring_seconds(now.job, now.rate(network))
+    reserve = CLOSING_SECONDS + scoring_seconds(now.job, now.rate(network)) + detector_seconds(now, network)
     teacher = next((plan.network for plan in now.rounds if plan.name == now.findings.teaching_round), None)
     seconds = now.seconds - reserve - hardware.trainer_start
     if teacher:

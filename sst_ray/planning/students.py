@@ -35,6 +35,7 @@ _CONSISTENCY_LAST_EPOCHS, _CONSISTENCY_LAST_RATE = 150, 0.25
 _ENOUGH_FROM_SCRATCH = 1_000_000  # images
 _SCORING_START_SECONDS, _SCORING_SLACK = 3, 1.2
 SIZE_STEP = 16
+DETECTOR_IMAGES = 600  # that the delivered network embeds, to learn which images have no class
 
 
 def scratch_specs(job: Job) -> list[ModelSpec]:
@@ -64,6 +65,10 @@ def sized(now: Situation, spec: ModelSpec, seconds: float) -> Network:
 
 def scoring_seconds(job: Job, rate: float) -> float:
     return _SCORING_START_SECONDS + _SCORING_SLACK * ((job.val or job.labelled) + job.test) / rate
+
+
+def detector_seconds(now: Situation, network: Network) -> float:
+    return 1 + DETECTOR_IMAGES * now.hardware.workers / now.rate(network)
 
 
 @dataclass(frozen=True)

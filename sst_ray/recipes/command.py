@@ -48,6 +48,7 @@ from sst_ray.run.run import Run
 from sst_ray.run.stages import StageRunner
 from sst_ray.runtime.base import Runtime
 from sst_ray.runtime.file_tasks import run_file_tasks
+from sst_ray.runtime.shared_paths import refuse_unshared
 from sst_ray.runtime.start import Placement, open_runtime
 from sst_ray.tasks.registry import TASKS
 
@@ -84,7 +85,7 @@ def run_command(settings: RunSettings, started: float, context: RunContext | Non
     with contextlib.ExitStack() as held:
         with storage.writing(out):
             settings = migrated(settings, context.home)
-            sources = Sources(settings, settings.index or f"{context.home}/index")
+            sources = Sources(settings, context.index(settings))
             inputs = read_inputs(settings, sources, display)
             held.enter_context(sole_use(out))
             mark_format(context.home)
@@ -110,6 +111,8 @@ def run_command(settings: RunSettings, started: float, context: RunContext | Non
                 left = (settings.budget or math.inf) - (time.time() - started)
                 opening = open_runtime(Placement.of(settings), out, display.say, inputs.some_files, budget=left)
                 runtime = resources.enter_context(opening)
+                if settings.index and not settings.inline:
+                    refuse_unshared([], settings.index, "--index")
                 if settings.budget is None:  # a default budget is for work alone
                     clock.started += runtime.waited_seconds
                 meter.attach(runtime.workers, runtime.nodes)

@@ -1,4 +1,4 @@
-"""Which images the report shows: pseudo-labels, those to label next, and doubtful labels."""
+"""Which images the report shows: pseudo-labels, those left out, those to label next, and doubtful labels."""
 
 from typing import Any
 
@@ -32,6 +32,13 @@ def pseudo_labels(run: StoredRun, worst_first: list[str], thumbnails: Thumbnails
         shown = [[next(tiles) for _ in band] for band in bands]
         classes.append({"name": name, "share": len(places) / len(table), "bands": shown})
     return {"total": total, "sampled": len(table), "class_count": len(sizes), "classes": classes}
+
+
+def left_out(run: StoredRun, thumbnails: Thumbnails) -> list[dict[str, Any]] | None:
+    if not (rows := run.left_out_groups()):
+        return None
+    groups = (rows.filter(pc.equal(rows["group"], number)) for number in pc.unique(rows["group"]))
+    return [{"share": own["share"][0].as_py(), "tiles": thumbnails.tiles(own)} for own in groups]
 
 
 def label_next(run: StoredRun, thumbnails: Thumbnails) -> dict[str, Any] | None:

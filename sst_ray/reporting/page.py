@@ -62,6 +62,7 @@ def _of_run(run: StoredRun, image_seconds: float) -> dict[str, Any]:
     pictures = {
         "label_next": galleries.label_next(run, thumbnails),
         "doubtful": galleries.doubtful_labels(run, thumbnails),
+        "left_out": galleries.left_out(run, thumbnails),
         "pseudo": galleries.pseudo_labels(run, worst_first, thumbnails),
         "examples": run.examples(),
     }

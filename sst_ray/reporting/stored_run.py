@@ -67,15 +67,23 @@ class StoredRun:
     def pseudo_labels(self) -> tuple[pa.Table, int] | None:
         """The latest pseudo-labels, or a sample of them, and how many there are in all."""
         path = self.summary.get("pseudo_labels")
-        if path and storage.exists(f"{self.home}/{path}"):
-            fs, where = storage.filesystem(f"{self.home}/{path}")
-            with fs.open(where) as file:
-                parquet = pq.ParquetFile(file)
-                first = next(parquet.iter_batches(_MOST_ROWS, columns=_LABEL_COLUMNS))
-                return pa.Table.from_batches([first]), parquet.metadata.num_rows
+        if files := path and storage.parquet_files(f"{self.home}/{path}"):
+            shown, tables, total = files[:: -(-len(files) // _MOST_PIECES)], list[pa.Table](), 0
+            for url in shown:
+                fs, where = storage.filesystem(url)
+                with fs.open(where) as file:
+                    parquet = pq.ParquetFile(file)
+                    first = next(parquet.iter_batches(_MOST_ROWS // len(shown), columns=_LABEL_COLUMNS))
+                    tables, total = [*tables, pa.Table.from_batches([first])], total + parquet.metadata.num_rows
+            return pa.concat_tables(tables), self.summary.get("pseudo_labelled", total)
         stages = self._stages_named(r".*/label")
         rows = self._predictions(stages[-1]) if stages else None
-        return (rows, stages[-1]["images"]) if rows else None
+        return (rows, stages[-1]["images"]) if rows and "score" in rows.column_names else None
+
+    def left_out_groups(self) -> pa.Table | None:
+        """A few images of each group of those that were left out of training."""
+        path = self.summary.get("left_out", {}).get("groups")
+        return storage.read_table(f"{self.home}/{path}") if path and storage.exists(f"{self.home}/{path}") else None
 
     def checked_rows(self) -> pa.Table | None:
         """Where the labelled images are. A run keeps that only in the stage that embedded or checked them."""
@@ -100,14 +108,16 @@ class StoredRun:
 
     def _predictions(self, stage: dict[str, Any]) -> pa.Table | None:
         """The readable rows of pieces from all over the stage. None if the stage's folder has been deleted."""
-        pieces = self._stage_json(stage["key"], "record").get("pieces")
-        if not pieces:
+        record = self._stage_json(stage["key"], "record")
+        if not (pieces := record.get("pieces")):
             return None
+        are_embedded = "index_files" in record  # then they were all readable, and have no predictions
+        columns = SCHEMA.names if are_embedded else [*_LABEL_COLUMNS, "cause"]
         table = pa.concat_tables(
-            storage.read_table(f"{self.home}/stages/{stage['key']}/labels/{name}", [*_LABEL_COLUMNS, "cause"])
+            storage.read_table(f"{self.home}/stages/{stage['key']}/labels/{name}", columns)
             for name in pieces[:: -(-len(pieces) // _MOST_PIECES)]
         )
-        return table.filter(table["cause"].is_null())
+        return table if are_embedded else table.filter(table["cause"].is_null())
 
 
 def _as_given(cell: str) -> str:

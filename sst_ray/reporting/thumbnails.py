@@ -19,7 +19,7 @@ _AT_ONCE = 12
 class Tile:
     key: str
     label: str
-    score: float
+    score: float | None = None
     address: str | None = None  # a data: URL, once the image has been read
 
 
@@ -31,7 +31,12 @@ class Thumbnails:
     _batches: list[tuple[pa.Table, list[Tile]]] = field(default_factory=list)
 
     def tiles(self, rows: pa.Table) -> list[Tile]:
-        tiles = [Tile(**row) for row in rows.select(["key", "label", "score"]).to_pylist()]
+        tiles = [
+            Tile(**row)
+            for row in rows.select(
+                [name for name in ("key", "label", "score") if name in rows.column_names]
+            ).to_pylist()
+        ]
         for start in range(0, len(rows), _AT_ONCE):
             self._batches.append((rows.select(SCHEMA.names).slice(start, _AT_ONCE), tiles[start : start + _AT_ONCE]))
         return tiles

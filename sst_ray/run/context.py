@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from sst_ray.config.run import RunSettings
 from sst_ray.engine.stage import Stage
 
 
@@ -15,9 +16,13 @@ class TrialStopped(Exception):
 
 @dataclass
 class RunContext:
-    home: str  # the folder that holds the stages and the shard indexes
+    home: str  # the folder that holds the stages
     ends: float = math.inf  # as `time.time()`
     quiet: bool = False
+
+    def index(self, settings: RunSettings) -> str:
+        """The folder for shard indexes and embeddings."""
+        return settings.index or f"{self.home}/index"
 
     def claim(self, stage: Stage, claims: contextlib.ExitStack) -> float:
         """Returns once the stage is finished, or is this run's to compute until `claims` closes. Gives the wait."""

@@ -51,6 +51,10 @@ class StageRunner:
     def store(self) -> str:
         return f"{self.context.home}/stages"
 
+    @property
+    def index(self) -> str:
+        return self.context.index(self.settings)
+
     @cached_property
     def locations(self) -> Locations:
         return Locations(self.inputs.sets)
@@ -115,7 +119,7 @@ class StageRunner:
             missing = stage.missing_pieces()
             for place, (number, rows) in enumerate(missing):
                 turn = place / len(missing) if stage.may_stop else -1
-                queue.append((turn, PredictRequest(tag, rows, stage.outputs, stage.piece_url(number))))
+                queue.append((turn, PredictRequest(tag, rows, stage.outputs, stage.writer(number))))
         pieces = [piece for _, piece in sorted(queue, key=lambda entry: entry[0])]
         is_short = len(pieces) <= _FEW_PIECES * self.runtime.workers and not any(stage.may_stop for stage in todo)
         if is_short and self.runtime.has_idle_workers:
@@ -164,7 +168,7 @@ class StageRunner:
                     continue
                 waited = self.context.claim(stage, claims)
                 self.monitor.summary.waited += waited
-                if record := stage.record():
+                if stage.recover() and (record := stage.record()):
                     self.clock.reused_seconds += max(0, record["seconds"] - waited)
                     self.monitor.account(stage, reused=True)
                 else:

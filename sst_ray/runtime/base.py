@@ -1,13 +1,12 @@
 """What a recipe needs from the place where its stages run."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 import pyarrow as pa
 
-from sst_ray import storage
 from sst_ray.data.images.load import Frame, Loaded
 from sst_ray.data.large import compact
 from sst_ray.engine.predictor import Outputs, Predictor
@@ -21,19 +20,19 @@ RAY_START_SECONDS, TRAINER_START_SECONDS, POOL_START_SECONDS, CALL_START_SECONDS
 class PredictRequest:
     """One piece of a table of images, to run a model over.
 
-    With a `url`, the result is written there and only its keys come back.
+    With `write`, the result is given to that and only its keys come back.
     """
 
     tag: int  # the caller's own, which comes back with the result
     rows: pa.Table
     outputs: Outputs
-    url: str | None = None
+    write: Callable[[pa.Table], None] | None = None
 
     def run(self, predictor: Predictor, loaded: Loaded) -> pa.Table:
         table = predictor(compact(self.rows), loaded, self.outputs)
-        if self.url is None:
+        if self.write is None:
             return table
-        storage.write_table(self.url, table)
+        self.write(table)
         return table.select(["key"])
 
 
@@ -76,3 +75,7 @@ class Runtime(ABC):
     @abstractmethod
     def call(self, function: Callable[[], T]) -> T:
         """Runs a function in one process, which has the device of one worker."""
+
+    def map(self, functions: Sequence[Callable[[], T]]) -> Iterator[T]:
+        """The results, in order, of functions that need only CPUs. They may run side by side, on any node."""
+        return (self.call(function) for function in functions)

@@ -25,6 +25,7 @@ from sst_ray.runtime.base import (
 from sst_ray.runtime.cluster import node_kinds, node_resources, on_each_node
 from sst_ray.runtime.decoding import decoded, loaded_from, table_as_cell, table_from_cell, unwrapped_errors
 from sst_ray.runtime.layout import WorkerLayout, cores_of
+from sst_ray.runtime.mapping import on_all_cores
 from sst_ray.runtime.recovery import Recovery
 from sst_ray.runtime.trainer import Trainer, WorkersLost
 from sst_ray.runtime.worker import set_up_worker
@@ -121,6 +122,9 @@ class OnRay(Runtime):
             except _LOST as failure:
                 self._recovery.handle_failure("Labelling", failure)
 
+    def map(self, functions: Sequence[Callable[[], T]]) -> Iterator[T]:
+        return super().map(functions) if len(functions) < 2 else on_all_cores(functions, self.cpus)
+
     def nodes(self) -> list[tuple[str | None, bool]]:
         return node_kinds()
 
@@ -173,7 +177,7 @@ class OnRay(Runtime):
         self, predictor: Callable[[], Predictor], frame: Frame, pieces: dict[int, PredictRequest]
     ) -> Iterator[tuple[int, pa.Table]]:
         per_worker = self.actors_per_gpu if self.gpus else 1
-        numbers, targets = list(pieces), [(piece.outputs, piece.url) for piece in pieces.values()]
+        numbers, targets = list(pieces), [(piece.outputs, piece.write) for piece in pieces.values()]
         dataset = decoded((piece.rows for piece in pieces.values()), frame).map_batches(
             _PredictActor,  # type: ignore[arg-type]
             fn_constructor_args=[predictor, targets, self.layout],
@@ -198,9 +202,9 @@ class _CallActor:
 
 class _PredictActor:
     def __init__(
-        self, predictor: Callable[[], Predictor], targets: list[tuple[Outputs, str | None]], layout: WorkerLayout
+        self, predictor: Callable[[], Predictor], targets: list[tuple[Outputs, Any]], layout: WorkerLayout
     ) -> None:
-        """`targets` has each piece's outputs and URL."""
+        """`targets` has each piece's outputs and `write`."""
         self.predictor, self.targets = _as_worker(predictor, layout), targets
 
     def __call__(self, block: pa.Table) -> pa.Table:

@@ -9,7 +9,7 @@ from sst_ray.errors import InputError
 from sst_ray.runtime.cluster import living_nodes, on_each_node
 
 
-def unshared(reads: Iterable[str], out: str | None) -> str | None:
+def unshared(reads: Iterable[str], out: str | None, flag: str = "--out") -> str | None:
     """Says which file that workers read, or the folder that they write to, some node cannot reach."""
     if len(living_nodes()) < 2:
         return None
@@ -17,14 +17,14 @@ def unshared(reads: Iterable[str], out: str | None) -> str | None:
         os.makedirs(out, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=out, prefix=".") as marker:
             if missing := _missing([marker.name]):
-                return f"--out {out} is on this node's own disk, and {missing[1]} cannot reach it."
+                return f"{flag} {out} is on this node's own disk, and {missing[1]} cannot reach it."
     if missing := _missing([path for path in reads if storage.is_local(path)]):
         return f"{missing[0]} is on this node's own disk, and {missing[1]} cannot reach it."
     return None
 
 
-def refuse_unshared(reads: Iterable[str], out: str | None) -> None:
-    if cause := unshared(reads, out):
+def refuse_unshared(reads: Iterable[str], out: str | None, flag: str = "--out") -> None:
+    if cause := unshared(reads, out, flag):
         raise InputError(f"{cause} Give a URL such as s3://bucket/folder, or a folder that all nodes mount.")
 
 

@@ -14,6 +14,7 @@ from sst_ray.models.network import for_inference
 from sst_ray.tasks.image_task import ImageTask
 
 Embed = Callable[[torch.Tensor], torch.Tensor]
+_UNKNOWN_SCORE = 0.05  # the share of its scores that an image of no class keeps
 
 
 class BatchOutputs(NamedTuple):
@@ -56,6 +57,17 @@ class ImagePredictor:
         if least and (unsure := outputs.margins() < least).any():
             outputs.scores[unsure], outputs.embeddings[unsure] = self.outputs(pixels[unsure], self.embed)
         return outputs
+
+    def flag_unknown(self, pixels: np.ndarray, outputs: BatchOutputs) -> tuple[np.ndarray, np.ndarray]:
+        """Marks the images that have no class, and gives the scores with theirs made low."""
+
+        def marks(embeddings: np.ndarray) -> np.ndarray:
+            return self.model.is_unknown(torch.from_numpy(embeddings).to(self.device)).cpu().numpy()
+
+        unknown = marks(outputs.embeddings)
+        if self.approximation and unknown.any():  # its noise looks like the distance of an unknown image
+            unknown[unknown] = marks(self.outputs(pixels[unknown], self.embed).embeddings)
+        return unknown, np.where(unknown[:, None], _UNKNOWN_SCORE * outputs.scores, outputs.scores)
 
     def outputs(self, pixels: np.ndarray, embed: Embed) -> BatchOutputs:
         while True:

@@ -1,123 +1,154 @@
 """Label propagation on embeddings: Zhou et al. 2004, "Learning with Local and Global Consistency".
 
-    F <- alpha * S @ F + (1 - alpha) * Y
-
-S is the graph of nearest neighbours, here with rows that sum to 1. Y holds the true labels and a linear head's scores
-for the stream. A pass iterates this, sharpens F into soft labels and refits the head to them. The first passes leave
-the classes' shares free. The class mix is estimated from them, and the later passes are aligned to it.
+The first soft labels are the classes' personalised PageRank. Then each pass fits a linear head to the soft labels,
+diffuses its scores over the graph, sharpens them and aligns them to the class mix.
 """
 
-import warnings
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 
 from sst_ray.evaluation.validation import Labels
-from sst_ray.methods.embeddings.class_mix import align_to_mix, estimate_mix
-from sst_ray.methods.embeddings.linear import Head, discriminant, fit_discriminant, logit_scale
+from sst_ray.methods.embeddings import case_control
+from sst_ray.methods.embeddings.class_mix import align_to_mix, beyond_chance, shares_of, unevenness
+from sst_ray.methods.embeddings.graph import NeighbourGraph
+from sst_ray.methods.embeddings.linear import Head, discriminant, fit_discriminant, logistic_steps, logit_scale
 from sst_ray.methods.embeddings.probe import CONFIDENCE
 
-NEIGHBOURS = 10
-FREE_PASSES, ALIGNED_PASSES = 2, 2
-SMOOTHING = 0.85  # alpha: the share of an image's scores that comes from its neighbours
+_FREE_PASSES, _ALIGNED_PASSES = 2, 3
+_ALPHA, _DIFFUSION_STEPS = 0.85, 5
+_SHARPENING = 3  # a power of the scores
 _SEED_CONFIDENCE = 0.92  # softer seeds leak from a common class into the rare ones
+_SEED_WEIGHT, _LABEL_WEIGHT = 10.0, 5.0  # of a true label against a pseudo-label, on the graph and in the head
+_LABEL_WEIGHT_WITHOUT_GRAPH = 15.0
+_FEW_ERRORS, _FEWER_ERRORS = 0.2, 0.9  # held-out errors on the graph: of all labels, and of those of the probe
 _SHRINK_IMAGES = 500  # the covariance of a short stream is shrunk more, or the head would overfit it
-_LABEL_WEIGHT = 10.0  # a true label counts as this many pseudo-labels
-_REFINING_STEPS = 10  # more would learn the pseudo-labels' mistakes
-_REFINING_MARGIN = 1  # standard errors
+_PROBE_SHRINK = 1.5
+_CUT_NOISE, _SAMPLING_NOISE = 0.4, 2.0  # of the unevenness that an even stream shows by chance
+_CLEARLY_UNEVEN = 0.2
+_LEAST_LABELS_FOR_LIKELIHOOD = 4  # a class
 
 
 class Propagation(NamedTuple):
-    head: Head  # it takes all classes as equally likely, so that rare ones are still found
+    head: Head  # it has no prior of its own, so that rare classes are still found
     soft: torch.Tensor  # the stream's soft labels
-    mix: torch.Tensor  # each class's estimated share of the stream
 
 
 class LabelPropagation:
-    def __init__(self, labelled: torch.Tensor, stream: torch.Tensor) -> None:
-        self.labelled, self.stream = labelled, stream
-        self.scatter = stream.T @ stream
+    """Methods that take a `fold` leave its labels out. With None they use all."""
+
+    def __init__(self, labelled: torch.Tensor, labels: Labels, stream: torch.Tensor) -> None:
+        self.labelled, self.labels, self.stream = labelled, labels, stream
+        self.graph = NeighbourGraph(labelled, stream)
         self.shrink = min(1.0, max(0.05, _SHRINK_IMAGES / len(stream)))
-        values, vectors = torch.linalg.eigh(self.scatter + labelled.T @ labelled)
-        whitening = (vectors * values.clamp(min=1e-4 * values[-1]) ** -0.35)[:, -256:]
-        self.graph = _neighbour_graph(F.normalize(torch.cat([labelled, stream]) @ whitening, dim=1))
+        self._pageranks: dict[int | None, torch.Tensor] = {}
 
-    def propagate_labels(self, targets: torch.Tensor) -> Propagation:
-        """A labelled image whose target is all zero is held out."""
-        known = targets.sum(1) > 0
-        points, given = self.labelled[known], targets[known]
-        scatter = self.scatter + _LABEL_WEIGHT * points.T @ points
+    def propagate_labels(self, mix: torch.Tensor | None, fold: int | None = None, on_graph: bool = True) -> Propagation:
+        """Without a mix the classes' shares are free. Without the graph, this is self-training from the probe."""
+        first = self._log_pagerank(fold) if on_graph else self._probe_logits(fold)
+        soft = align_to_mix((_SHARPENING * first[len(self.labelled) :]).softmax(1), mix)
+        return self._passes(self._fitted(soft, fold, on_graph), mix, fold, on_graph)
 
-        def one_pass(head: Head, mix: torch.Tensor | None) -> tuple[Head, torch.Tensor]:
-            logits = head(self.stream)
-            predicted = (logits * logit_scale(logits, _SEED_CONFIDENCE)).softmax(1)
-            scores = seeds = torch.cat([_LABEL_WEIGHT * targets, align_to_mix(predicted, mix)])
-            for _ in range(5):
-                scores = torch.lerp(seeds, self.graph @ scores, SMOOTHING)
-            soft = align_to_mix(scores[len(targets) :] ** 3, mix)
-            sums = soft.T @ self.stream + _LABEL_WEIGHT * given.T @ points
-            return discriminant(sums, soft.sum(0) + _LABEL_WEIGHT * given.sum(0), scatter, self.shrink), soft
-
-        head = fit_discriminant(points, given, 3.0)
-        first_labels = head(self.stream).argmax(1)
-        for _ in range(FREE_PASSES):
-            head, soft = one_pass(head, None)
-        changed = float((soft.argmax(1) != first_labels).float().mean())
-        mix = estimate_mix(soft.sum(0), changed, given.sum(0))
-        for _ in range(ALIGNED_PASSES):
-            head, soft = one_pass(head, mix)
-        return Propagation(self._on_common_scale(head), soft, mix)
-
-    def refined(self, targets: torch.Tensor, found: Propagation) -> Head:
+    def refined(self, found: Propagation, fold: int | None = None) -> Head:
         """The head after a few steps of logistic regression. That helps where classes overlap, and can harm."""
-        points, head, soft = torch.cat([self.labelled, self.stream]), found.head, found.soft
-        wanted = torch.cat([_LABEL_WEIGHT * targets, (soft + head(self.stream).softmax(1)) / 2])
-        wanted /= wanted.sum()
-        weight, bias = (part.contiguous().clone().requires_grad_() for part in (head.weight, head.bias))
-        optimizer = torch.optim.LBFGS([weight, bias], max_iter=_REFINING_STEPS, line_search_fn="strong_wolfe")
-
-        def loss() -> torch.Tensor:
-            optimizer.zero_grad()
-            value = -(wanted * Head(weight, bias)(points).log_softmax(1)).sum()
-            value.backward()
-            return value
-
-        optimizer.step(loss)
-        return self._on_common_scale(Head(weight.detach(), bias.detach()))
-
-    def cross_validate(self, labels: Labels) -> tuple[Propagation, torch.Tensor]:
-        """With the plain or the refined head, whichever cross-validates better; and that head's held-out scores."""
-        targets = labels.targets
-        plain, refined = torch.full([2, *targets.shape], 1 / labels.classes)
-        for held in labels.folds:
-            known = targets * ~held[:, None]
-            found = self.propagate_labels(known)
-            for scores, head in ((plain, found.head), (refined, self.refined(known, found))):
-                scores[held] = head(self.labelled[held]).softmax(1)
-        found = self.propagate_labels(targets)
-        mix = found.mix.numpy()
-        if labels.scored(refined).mixed(mix).beats(labels.scored(plain).mixed(mix), _REFINING_MARGIN):
-            return found._replace(head=self.refined(targets, found)), refined
-        return found, plain
+        wanted = torch.cat([_SEED_WEIGHT * self._targets(fold), (found.soft + found.head(self.stream).softmax(1)) / 2])
+        return self._on_common_scale(logistic_steps(found.head, torch.cat([self.labelled, self.stream]), wanted))
 
     def student_head(self, soft: torch.Tensor) -> Head:
         """A head that learns from the soft labels alone, as a student does."""
-        return self._on_common_scale(discriminant(soft.T @ self.stream, soft.sum(0), self.scatter, self.shrink))
+        return self._on_common_scale(discriminant(soft.T @ self.stream, soft.sum(0), self._scatter, self.shrink))
+
+    def known_images(self) -> torch.Tensor:
+        """Marks the stream's images that may have one of the classes. Walks from the labels seldom reach the others."""
+        count = len(self.labelled)
+
+        def typicality(fold: int | None) -> tuple[torch.Tensor, torch.Tensor]:
+            densities, classes = self._log_pagerank(fold).max(1, keepdim=True)
+            return self.graph.diffuse(densities, 0.9, 8)[:, 0], classes[:, 0]
+
+        folds = []
+        for fold, held in enumerate(self.labels.folds):
+            scores, classes = typicality(fold)
+            folds.append(
+                (case_control.Fold(scores[:count][held], scores[count:], classes[:count][held]), classes[count:])
+            )
+        scores = typicality(None)[0][count:]
+        return scores >= scores.quantile(case_control.unknown_share(folds, self.labels.classes))
+
+    def graph_helps(self) -> bool:
+        """It does not where neighbours share more than their class, as images of one part with different defects do."""
+        count, truth, errors = len(self.labelled), self.labels.truth, torch.zeros(2)
+        for fold, held in enumerate(self.labels.folds):
+            for at, logits in enumerate((self._log_pagerank(fold), self._probe_logits(fold))):
+                errors[at] += (logits[:count][held].argmax(1) != truth[held]).sum()
+        by_graph, by_probe = errors.tolist()
+        return by_graph <= _FEW_ERRORS * int(self.labels.validated.sum()) or by_graph + 1 <= _FEWER_ERRORS * (
+            by_probe + 1
+        )
+
+    def estimate_mix(self, on_graph: bool = True) -> torch.Tensor:
+        """The shares that free passes end with, moved towards even or away from it as their unevenness warrants."""
+        labels, soft = self.labels, self.propagate_labels(None, on_graph=on_graph).soft
+        shares, few = shares_of(soft.sum(0)), float((1 / labels.targets.sum(0).clamp(min=1)).mean())
+        cut = self.graph.cut(torch.cat([labels.truth, soft.argmax(1)]))
+        believed = beyond_chance(shares, _CUT_NOISE * cut * few**0.5 + _SAMPLING_NOISE * labels.classes / len(soft))
+        # From 0 for even, through 1 for the shares as they are, to 2 for the corrected ones.
+        position = believed * (1 + min(1, unevenness(shares) / _CLEARLY_UNEVEN))
+        if position <= 1:
+            return torch.full_like(shares, 1 / labels.classes).lerp(shares, position)
+        return shares.lerp(self._corrected_shares(soft, on_graph, few), position - 1)
+
+    def _corrected_shares(self, soft: torch.Tensor, on_graph: bool, few: float) -> torch.Tensor:
+        """Rare classes take images from common ones. An image on which two starts disagree goes to the commoner."""
+        other = self._passes(self._probe(None), None, None, on_graph).soft
+        votes = sum(each * shares_of(each.sum(0)) for each in (soft, other))
+        shares = shares_of(align_to_mix(votes**_SHARPENING, None).sum(0))  # type: ignore[arg-type]
+        if (trust := 1 - _LEAST_LABELS_FOR_LIKELIHOOD * few) <= 0:
+            return shares
+        count, folds = len(self.labelled), []
+        for fold, held in enumerate(self.labels.folds):
+            logits = torch.stack([self._log_pagerank(fold), self._probe_logits(fold)], 2)
+            folds.append(case_control.Fold(logits[:count][held], logits[count:], self.labels.truth[held]))
+        return shares.log().lerp(case_control.likeliest_shares(folds, shares).log(), trust).softmax(0)
+
+    def _passes(self, head: Head, mix: torch.Tensor | None, fold: int | None, on_graph: bool) -> Propagation:
+        for _ in range(_FREE_PASSES if mix is None else _ALIGNED_PASSES):
+            logits = head(self.stream)
+            soft = align_to_mix((logits * logit_scale(logits, _SEED_CONFIDENCE)).softmax(1), mix)
+            if on_graph:
+                seeds = torch.cat([_SEED_WEIGHT * self._targets(fold), soft])
+                scores = self.graph.diffuse(seeds, _ALPHA, _DIFFUSION_STEPS)[len(self.labelled) :]
+                soft = align_to_mix(scores**_SHARPENING, mix)
+            head = self._fitted(soft, fold, on_graph)
+        return Propagation(self._on_common_scale(head), soft)
+
+    def _fitted(self, soft: torch.Tensor, fold: int | None, on_graph: bool) -> Head:
+        weights = (_LABEL_WEIGHT if on_graph else _LABEL_WEIGHT_WITHOUT_GRAPH) * self._targets(fold)
+        sums = soft.T @ self.stream + weights.T @ self.labelled
+        scatter = self._scatter + (weights.sum(1, keepdim=True) * self.labelled).T @ self.labelled
+        return discriminant(sums, soft.sum(0) + weights.sum(0), scatter, self.shrink)
+
+    @cached_property
+    def _scatter(self) -> torch.Tensor:
+        return self.stream.T @ self.stream
+
+    def _targets(self, fold: int | None) -> torch.Tensor:
+        return self.labels.targets if fold is None else self.labels.targets * ~self.labels.folds[fold][:, None]
+
+    def _log_pagerank(self, fold: int | None) -> torch.Tensor:
+        if fold not in self._pageranks:
+            self._pageranks[fold] = (self.graph.pagerank(self._targets(fold)) + 1e-3).log()
+        return self._pageranks[fold]
+
+    def _probe(self, fold: int | None) -> Head:
+        targets = self._targets(fold)
+        return fit_discriminant(self.labelled[targets.any(1)], targets[targets.any(1)], _PROBE_SHRINK)
+
+    def _probe_logits(self, fold: int | None) -> torch.Tensor:
+        head = self._probe(fold)
+        logits = torch.cat([head(self.labelled), head(self.stream)])
+        return logits * logit_scale(logits, 0.7)
 
     def _on_common_scale(self, head: Head) -> Head:
         return head.scaled(logit_scale(head(self.stream), CONFIDENCE))
-
-
-def _neighbour_graph(points: torch.Tensor) -> torch.Tensor:
-    """Symmetric links to each point's nearest neighbours; each row sums to 1."""
-    count, near = len(points), min(NEIGHBOURS, len(points) - 1)
-    found = [(part @ points.T).topk(near + 1) for part in points.split(1 + (1 << 24) // count)]
-    weights = torch.cat([part.values for part in found])[:, 1:].clamp(min=1e-3).flatten() ** 3
-    links = torch.stack(
-        [torch.arange(count).repeat_interleave(near), torch.cat([p.indices for p in found])[:, 1:].flatten()]
-    )
-    links, weights = torch.cat([links, links.flip(0)], 1), weights.repeat(2)
-    weights /= torch.zeros(count).index_add_(0, links[0], weights)[links[0]]
-    with warnings.catch_warnings(action="ignore"):  # that sparse tensors are in beta
-        return torch.sparse_coo_tensor(links, weights, (count, count)).coalesce().to_sparse_csr()

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 
 _MOST_DIMENSIONS = 768
 _MOST_SAMPLES = 2000
+_LOGISTIC_STEPS = 10  # more would learn the mistakes of pseudo-labels
 
 
 @dataclass
@@ -87,3 +88,19 @@ def logit_scale(logits: torch.Tensor, confidence: float) -> float:
         middle = (low * high) ** 0.5
         low, high = (low, middle) if (sample * middle).softmax(1).amax(1).mean() > confidence else (middle, high)
     return float(middle)
+
+
+def logistic_steps(head: Head, points: torch.Tensor, targets: torch.Tensor) -> Head:
+    """A few steps of logistic regression from this head. A row of `targets` counts as much as it sums to."""
+    targets = targets / targets.sum()
+    weight, bias = (part.contiguous().clone().requires_grad_() for part in (head.weight, head.bias))
+    optimizer = torch.optim.LBFGS([weight, bias], max_iter=_LOGISTIC_STEPS, line_search_fn="strong_wolfe")
+
+    def loss() -> torch.Tensor:
+        optimizer.zero_grad()
+        value = -(targets * Head(weight, bias)(points).log_softmax(1)).sum()
+        value.backward()
+        return value
+
+    optimizer.step(loss)
+    return Head(weight.detach(), bias.detach())

@@ -1,6 +1,7 @@
 """Linear probes on the labels alone, whose layers and shrinkage are chosen by cross-validation."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 
@@ -29,6 +30,22 @@ class Probe:
     loss: float
     choice: str
     shrink: float
+
+
+class ProbeChoice(NamedTuple):
+    """The groups of columns that heads read."""
+
+    alone: list[slice]  # for one that has only the labels' covariance
+    with_stream: list[slice]
+
+    @classmethod
+    def named(cls, alone: str, with_stream: str, blocks: int, width: int) -> "ProbeChoice":
+        return cls(*(block_choices(blocks, width)[name] for name in (alone, with_stream)))
+
+
+def choice_for_stream(probes: list[Probe]) -> str:
+    """With a stream to estimate their covariance from, more blocks do better than the last alone."""
+    return next(probe.choice for probe in probes if probe.choice != "last")
 
 
 def fit_probes(embeddings: torch.Tensor, labels: Labels, blocks: int) -> list[Probe]:

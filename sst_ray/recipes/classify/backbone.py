@@ -1,7 +1,7 @@
 """The frozen backbone of `auto`, its embeddings of the labelled sets, and the heads that are fitted to it."""
 
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,15 +9,18 @@ import safetensors.torch
 import torch
 
 from sst_ray import storage
+from sst_ray.data.embedding_index import EmbeddingIndex
 from sst_ray.data.images.near_copies import near_copy_groups
 from sst_ray.devices import Precision
-from sst_ray.engine.predict import Predict
-from sst_ray.engine.predictor import Outputs
+from sst_ray.engine.embed import Embed
+from sst_ray.engine.predictor import Outputs, View
 from sst_ray.engine.stage import Record
 from sst_ray.evaluation.class_scores import ClassScores
 from sst_ray.methods.embeddings.linear import Head
 from sst_ray.methods.embeddings.outlier_exposure import noise_images, with_outlier_exposure
-from sst_ray.methods.embeddings.probe import fit_probes
+from sst_ray.methods.embeddings.probe import ProbeChoice, block_choices, choice_for_stream, fit_probes
+from sst_ray.methods.embeddings.unknown import fit_detector
+from sst_ray.models.spec import ModelSpec
 from sst_ray.models.store import load_model, save_model, tensors_to_bytes
 from sst_ray.planning.plan import Network
 from sst_ray.recipes.candidates import Candidate
@@ -31,7 +34,7 @@ _NOISE_IMAGES = 32
 
 class ProbeStage(NamedTuple):
     key: str
-    taps: str  # the choice of taps for heads that also learn from the stream
+    choice: ProbeChoice
 
 
 class FrozenBackbone:
@@ -43,17 +46,26 @@ class FrozenBackbone:
         taps = (
             sorted({depth // 3 - 1, depth // 2 - 1, 2 * depth // 3 - 1, *range(depth - 3, depth)}) if depth > 5 else []
         )
-        description = self.run.inputs.describe(network.spec, network.size).model_copy(update={"taps": taps})
-        self.key = self.run.models.create(network.spec, description, network.seed)
+        description = network.spec.describe(self.run.inputs.classes, network.side, network.size)
+        self.key = self.run.models.create(network.spec, description.model_copy(update={"taps": taps}), network.seed)
         self.taps, self.size = len(taps), description.size
 
-    def embedding(self, name: str, rows: pa.Table, outputs: Outputs | None = None, **options: object) -> Predict:
-        return self.run.stages.prediction(name, self.key, rows, outputs or Outputs(embedding=True), **options)
+    def index(self, int8: bool = False, view: View = "") -> EmbeddingIndex:
+        """Its name holds all that decides an embedding, and nothing of the labels."""
+        description = self.run.models.description(self.key).model_copy(update={"classes": []})
+        name = storage.digest([description.identity, int8, view])
+        return EmbeddingIndex(f"{teachers_folder(self.task, self.network.spec)}/{name}")
 
-    def embed(self, name: str, rows: pa.Table, outputs: Outputs | None = None) -> torch.Tensor:
-        stage = self.embedding(name, rows, outputs)
+    def embedding(self, name: str, rows: pa.Table, view: View = "", int8: bool = False, **options: Any) -> Embed:
+        """With a `model`, that must be a head on this backbone."""
+        stages, outputs = self.run.stages, Outputs(top=0, signature=True, embedding=True, view=view)
+        options = {"model": self.key, "store": stages.store, "precision": self.run.settings.precision} | options
+        return Embed(name=name, rows=rows, outputs=outputs, int8=int8, index=self.index(int8, view), **options)
+
+    def embed(self, name: str, rows: pa.Table, view: View = "") -> torch.Tensor:
+        stage = self.embedding(name, rows, view)
         self.run.stages.on_one_worker(stage)
-        return embeddings_of(in_order_of(rows, stage.result(["key", "embedding"])))
+        return embeddings_of(stage, rows)
 
     @cached_property
     def labelled(self) -> torch.Tensor:
@@ -78,11 +90,22 @@ class FrozenBackbone:
         embed = partial(_embedded_noise, self.run.models.folder(self.key), self.run.settings.precision)
         return torch.tensor(self.run.stages.runtime.call(embed))
 
-    def store_head(self, folder: str, head: Head, usual: torch.Tensor, **tensors: torch.Tensor) -> None:
-        """The head is first made unsure of noise, with as little change as may be for the `usual` embeddings."""
-        head = with_outlier_exposure(head, self._noise, usual)
+    def store_head(
+        self,
+        folder: str,
+        head: Head,
+        related: torch.Tensor | None = None,
+        left_out: torch.Tensor | None = None,
+        **tensors: torch.Tensor,
+    ) -> None:
+        """With a detector of unknown images, and made unsure of noise. The embeddings are samples of the stream's."""
+        labelled = self.labelled
+        related, left_out = (labelled[:0] if sample is None else sample for sample in (related, left_out))
+        head = with_outlier_exposure(head, self._noise, torch.cat([labelled, related]))
         model = load_model(self.run.models.folder(self.key))
         model.head.load_state_dict({"weight": head.weight.T, "bias": head.bias})
+        groups = block_choices(self.taps, labelled.shape[1])["all"]
+        model.set_detector(fit_detector(labelled, self.task.labels, related, left_out, groups))
         save_model(model, f"{folder}/model")
         content = tensors_to_bytes({"weight": head.weight.clone(), "bias": head.bias, **tensors})
         storage.write_bytes(f"{folder}/head.safetensors", content)
@@ -110,25 +133,31 @@ class FrozenBackbone:
 
         def work(folder: str) -> Record:
             probes = fit_probes(embeddings, labels, self.taps)
-            self.store_head(folder, probes[0].head, embeddings, held_out=probes[0].held_out)
-            # With a stream to estimate their covariance from, more taps do better than the last alone.
-            wide = next(probe.choice for probe in probes if probe.choice != "last")
-            return {"images": len(embeddings), "taps": probes[0].choice, "taps_for_stream": wide}
+            self.store_head(folder, probes[0].head, held_out=probes[0].held_out)
+            return {"images": len(embeddings), "taps": probes[0].choice, "taps_for_stream": choice_for_stream(probes)}
 
         identity: list[object] = ["probe", self.embedding("", run.inputs.labeled).key]
         revision = [2, [held.tolist() for held in labels.folds]]
         # Format 1's folds split near-copies, and could hold out all of a class.
         identity = run.stages.revised(identity, revision) if labels.are_independent else [*identity, *revision]
         stage = run.stages.on_driver(f"baseline/probe-{self.size}px", identity, work)
-        return ProbeStage(stage.key, (stage.record() or {})["taps_for_stream"])
+        alone, with_stream = ((stage.record() or {})[name] for name in ("taps", "taps_for_stream"))
+        return ProbeStage(stage.key, ProbeChoice.named(alone, with_stream, self.taps, embeddings.shape[1]))
 
     def probes_better(self, other: "FrozenBackbone", by_errors: float) -> bool:
         theirs = other.held_out(other.probe.key)
         return self.held_out(self.probe.key).beats(theirs, by_errors)
 
 
-def embeddings_of(table: pa.Table) -> torch.Tensor:
-    return torch.from_numpy(matrix(table, "embedding"))
+def teachers_folder(task: Classification, spec: ModelSpec) -> str:
+    """Of the embeddings that these weights have given, at any input size."""
+    settings = task.run.settings
+    name = storage.digest([spec.identity, settings.precision, settings.read.decoding(), settings.framing])
+    return f"{task.run.stages.index}/embeddings/{name}"
+
+
+def embeddings_of(stage: Embed, rows: pa.Table) -> torch.Tensor:
+    return torch.from_numpy(matrix(in_order_of(rows, stage.result(["key", "embedding"])), "embedding"))
 
 
 def _embedded_noise(folder: str, precision: Precision) -> np.ndarray:

@@ -7,31 +7,37 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import torch
 
 from sst_ray.data.rows import SCHEMA
-from sst_ray.data.streaming.slices import shuffled
+from sst_ray.engine.embed import Embed
 from sst_ray.engine.predict import Predict
 from sst_ray.engine.predictor import Outputs
 from sst_ray.evaluation.base import Evaluation
 from sst_ray.evaluation.metrics import tempered
+from sst_ray.methods.embeddings.search import Search
+from sst_ray.methods.embeddings.stream_head import is_better_bet
 from sst_ray.planning.plan import HeadPlan, ProbePlan, RoundPlan, StudentPlan
 from sst_ray.planning.pretrained import backbone_spec, smallest_backbone, wanted_spec
 from sst_ray.recipes.base import BaseRecipe
 from sst_ray.recipes.candidates import Candidate
 from sst_ray.recipes.classify import advice
 from sst_ray.recipes.classify.backbone import FrozenBackbone
-from sst_ray.recipes.classify.refit import Refit, refit
+from sst_ray.recipes.classify.refit import Refit, describe_stream, refit
+from sst_ray.recipes.classify.stored_embeddings import leave_note, stored_embeddings
 from sst_ray.recipes.classify.symmetry import safe_augment
 from sst_ray.recipes.classify.task import Classification
-from sst_ray.recipes.label_next import write_label_next
+from sst_ray.recipes.classify.unknown import with_detector
 from sst_ray.recipes.task import job_of
 from sst_ray.run.labelling import SOFT_TOP, pseudo_labels
+from sst_ray.tasks.targets import matrix
 
 # In standard errors, on held-out labels.
 _COSTLY_SIZE_MARGIN = 3  # for an input size at which not all of the stream can be embedded
 _NETWORK_MARGIN = 2  # a network's check is a rough one
 _FINETUNE_MARGIN = 1  # few labels check the fine-tune, and a taught network is the better bet when they cannot tell
-_COMPARED_IMAGES = 256
+
+_PILOT_IMAGES = 500  # of a stream that may be too long, to see how much of it is related
 
 
 class PretrainedRecipe(BaseRecipe):
@@ -40,7 +46,9 @@ class PretrainedRecipe(BaseRecipe):
     _quickest: FrozenBackbone
     _first_head: Candidate
     _best_head: Candidate
-    _compared: Predict
+    _probes: ProbePlan
+    _latest: list[Embed]  # the last head round's slices
+    _labelled: Embed  # the labelled images, embedded as those were
 
     def __init__(self, task: Classification) -> None:
         super().__init__(task)
@@ -50,23 +58,31 @@ class PretrainedRecipe(BaseRecipe):
         FrozenBackbone(task, smallest_backbone(job, backbone_spec(settings)))
         if self._wanted:
             self.untrained(job.network(self._wanted, settings.size))
-        self._embedded: list[Predict] = []
-        self._refit: Refit | None = None
+        self._embedded: list[Embed] = []
+        self._screening: Refit | None = None  # the latest refit on all slices
+        self._refit: Refit | None = None  # that one, or the one on its candidates
         self._networks: list[Candidate] = []
 
     def inspect(self, draft: RoundPlan) -> None:
-        if draft.fits:
+        run = self.run
+        if isinstance(draft, ProbePlan):
+            self.findings.stored = list(stored_embeddings(self.task))
+        elif isinstance(draft, HeadPlan) and draft.slices:
+            total = sum(len(segment.rows) for segment in run.plan.current.segments)
+            if draft.images < total or not self._probes.larger_is_cheap:
+                self.findings.related_share = self._related_share()
+        elif draft.fits:
             self.findings.symmetry = safe_augment(self.task, self._quickest)
 
     def baseline(self, plan: RoundPlan) -> Candidate:
         assert isinstance(plan, ProbePlan)
-        best = self._backbone = self._quickest = FrozenBackbone(self.task, plan.network)
+        best = for_stream = self._quickest = FrozenBackbone(self.task, plan.network)
         if plan.larger:
             small, large = best, FrozenBackbone(self.task, plan.larger)
             margins = 0, 0 if plan.larger_is_cheap else _COSTLY_SIZE_MARGIN
-            best, self._backbone = (small if not large.probes_better(small, margin) else large for margin in margins)
-        self.findings.backbone, self.findings.related = self._backbone.network, 0
-        self._first_head = self._best_head = self._backbone.candidate("probe", self._backbone.probe.key)
+            best, for_stream = (small if not large.probes_better(small, margin) else large for margin in margins)
+        self._probes, self.findings.best_backbone, self.findings.related = plan, best.network, 0
+        self._use(for_stream)
         baseline = self.candidates.enter(best.candidate("baseline", best.probe.key))
         self.candidates.roles["baseline"] = baseline
         return baseline
@@ -126,12 +142,12 @@ class PretrainedRecipe(BaseRecipe):
 
     def conclude(self, best: Candidate) -> None:
         run, stream = self.run, self._refit
+        if best in self._networks:
+            samples = (stream.labels(), stream.left_out()) if stream else (None, None)
+            self.candidates.publish(final=with_detector(self.task, best, *samples))
         advice.write_doubtful_labels(run, self._backbone.held_out(self._best_head.model))
-        if stream and stream.related:
-            write_label_next(run, run.stages.locations.current(stream.worth_labelling()))
-            run.summary.content["pseudo_labels"] = f"stages/{stream.key}/labels.parquet"
-        if stream and (unused := stream.seen - stream.related):
-            run.monitor.note(f"{unused:,} of {stream.seen:,} stream images look unrelated, and were not used.")
+        if stream and self._screening:
+            describe_stream(run, self._screening, stream)
         super().conclude(best)
 
     def held_out(self, plan: RoundPlan) -> tuple[pa.Table, pa.Table] | None:
@@ -153,33 +169,66 @@ class PretrainedRecipe(BaseRecipe):
         scores = np.clip(own + fair - flattered, 0.1 * own, None)
         return replace(found[0], scores=tempered(scores, 1 / found[0].best_temperature()))  # on its own scale again
 
+    def _use(self, backbone: FrozenBackbone) -> None:
+        self._backbone, self.findings.backbone = backbone, backbone.network
+        self._first_head = self._best_head = backbone.candidate("probe", backbone.probe.key)
+
+    def _related_share(self) -> float:
+        segments, backbone = self.run.plan.current.segments, self._quickest
+        total = sum(len(segment.rows) for segment in segments)
+        rows = pa.concat_tables(each.rows.slice(0, 1 + _PILOT_IMAGES * len(each.rows) // total) for each in segments)
+        stage = backbone.embedding("baseline/sample-stream", rows)
+        self.run.stages.on_one_worker(stage)
+        sample = torch.from_numpy(matrix(stage.result(["embedding"]), "embedding"))
+        return Search.of(backbone.labelled, self.task.labels, sample, backbone.probe.choice.with_stream).related_share
+
     def _embed(self, plan: HeadPlan) -> None:
-        run, model, outputs = self.run, self._first_head.model, Outputs(signature=True, embedding=True)
-        if not plan.slices:
+        run, self._latest = self.run, []
+        if not (plan.slices or plan.on_candidates):
             return run.monitor.note("The budget left no time for the stream. Give more with --time.")
-        stages = [
-            self.task.pass_over(plan, f"round-{number}/label", model, run.plan.rows(part), outputs, int8=plan.int8)
-            for number, part in enumerate(plan.slices, plan.number - len(plan.slices) + 1)
+        if plan.on_candidates and not self.findings.candidates:  # another test set has left none
+            return
+        if plan.network != self._backbone.network:
+            self._use(FrozenBackbone(self.task, plan.network))
+        if plan.on_candidates:
+            assert self._screening
+            slices = {plan.number: run.stages.locations.current(self._screening.candidates())}
+        else:
+            slices = dict(enumerate(map(run.plan.rows, plan.slices), plan.number - len(plan.slices) + 1))
+            leave_note(self.task, self._probes, plan)
+        assert plan.label_reserve is not None
+        options = {
+            "model": self._first_head.model,
+            "may_stop": True,
+            "deadline": run.clock.deadline(plan.label_reserve),
+        }
+        self._latest = [
+            self._backbone.embedding(f"round-{number}/label", rows, "", plan.int8, **options)
+            for number, rows in slices.items()
         ]
         # Eight bits shift embeddings a little, which must not pass for a difference between the sets.
-        sample = shuffled(run.inputs.labeled, 0).slice(0, _COMPARED_IMAGES)
-        labelled = run.stages.prediction(f"{plan.name}/compare", model, sample, Outputs(embedding=True), int8=plan.int8)
-        run.stages.on_pool(*stages, labelled)
-        self._embedded += stages
-        self._compared = labelled
+        self._labelled = self._backbone.embedding(f"{plan.name}/compare", run.inputs.labeled, "", plan.int8)
+        run.stages.on_pool(*self._latest, *([] if all(stage.record() for stage in self._latest) else [self._labelled]))
+        self._embedded += [] if plan.on_candidates else self._latest
 
     def _new_head(self, plan: HeadPlan) -> Candidate | None:
-        if not plan.slices:
+        if not self._latest:
             return None
-        self._refit = refit(f"{plan.name}/refit", self._backbone, self._embedded, self._compared)
-        self.findings.related = self._refit.related
-        if not self._refit.related:
+        slices = self._latest if plan.on_candidates else self._embedded
+        found = self._refit = refit(f"{plan.name}/refit", self._backbone, slices, self._labelled)
+        self._screening = self._screening if plan.on_candidates else found
+        self.findings.related, self.findings.candidates = found.related, found.related + found.doubtful
+        if not found.has_head:
             return None
-        self.candidates.mix = self._refit.mix
-        return self.candidates.enter(self._backbone.candidate(plan.name, self._refit.key))
+        self.candidates.mix = found.mix
+        return self.candidates.enter(self._backbone.candidate(plan.name, found.key))
 
     def _preferred(self, old: Candidate, new: Candidate) -> Candidate:
         if new in self._networks:
             return new if self.candidates.prefers(new, old, self.margin(_NETWORK_MARGIN)) else old
-        # With no label to spare, a stream that has passed the filter is the better bet.
-        return new if not new.check or self.candidates.prefers(new, old) else old
+        if not new.check:  # with no label to spare, a stream that has passed the filter is the better bet
+            return new
+        new_size, old_size = (self.run.models.description(each.model).size for each in (new, old))
+        if self.run.inputs.val is not None or old in self._networks or old_size > new_size:
+            return new if self.candidates.prefers(new, old) else old
+        return new if is_better_bet(new.check, old.check, self.candidates.mix) else old

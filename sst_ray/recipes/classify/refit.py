@@ -1,31 +1,31 @@
-"""Refits the frozen backbone's head on the labels and the related part of the stream, and labels that part again."""
+"""Refits the frozen backbone's head on the labels and the embedded stream, and labels that stream again."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import torch
 
 from sst_ray import storage
+from sst_ray.data import large
 from sst_ray.data.rows import SCHEMA, fingerprint
-from sst_ray.engine.predict import Predict
+from sst_ray.data.streaming.slices import shuffled
+from sst_ray.engine.embed import Embed
+from sst_ray.engine.predictor import Outputs
 from sst_ray.engine.stage import Record
-from sst_ray.evaluation.class_scores import ClassScores
-from sst_ray.methods.embeddings.active_learning import worth_labelling
-from sst_ray.methods.embeddings.label_propagation import LabelPropagation
-from sst_ray.methods.embeddings.linear import Head, Projection
-from sst_ray.methods.embeddings.probe import block_choices
-from sst_ray.methods.embeddings.relatedness import relatedness
-from sst_ray.planning.pretrained import MOST_FITTED_IMAGES
-from sst_ray.recipes.classify.advice import MOST_LISTED
+from sst_ray.methods.embeddings.linear import Head
+from sst_ray.methods.embeddings.stream import EmbeddedStream
+from sst_ray.methods.embeddings.stream_head import SAMPLE_IMAGES, fit_to_stream
+from sst_ray.models.store import load_model
+from sst_ray.recipes.classify import stream_lists
 from sst_ray.recipes.classify.backbone import FrozenBackbone, embeddings_of
-from sst_ray.run.labelling import SOFT_TOP, usable_parts
-from sst_ray.tasks.image_task import ImageTask
+from sst_ray.recipes.label_next import write_label_next
+from sst_ray.recipes.task import TrainRun
+from sst_ray.run.labelling import usable_parts, usable_pieces
+from sst_ray.run.stages import Computed
 
-_LEAST_IMAGES = 20
+_COMPARED_IN_FORMAT_1 = 256
 
 
 @dataclass
@@ -33,118 +33,122 @@ class Refit:
     key: str
     folder: str
     seen: int
-    related: int  # if none, there is no head and there are no labels
+    related: int  # the images that have pseudo-labels
+    retrieved: int  # those that the head has learned from as being similar to a class, where none are related
+    doubtful: int  # those that were left out, but that a larger teacher should look at
     mix: np.ndarray | None  # the share of the related images that each class is estimated to have
 
-    def labels(self) -> pa.Table:
-        return storage.read_table(f"{self.folder}/labels.parquet")
+    @classmethod
+    def of(cls, stage: Computed) -> "Refit":
+        record = stage.record() or {}
+        counts = (record.get(name, 0) for name in ("images", "related", "retrieved", "doubtful"))
+        return cls(stage.key, stage.folder, *counts, mix=np.array(record["mix"]) if record.get("mix") else None)  # type: ignore[call-arg, misc]
+
+    @property
+    def has_head(self) -> bool:
+        return bool(self.related or self.retrieved)
+
+    def labels(self) -> pa.Table | None:
+        return self._table([stream_lists.LABELS])
+
+    def candidates(self) -> pa.Table:
+        rows = self._table([stream_lists.LABELS, stream_lists.DOUBTFUL], SCHEMA.names)
+        assert rows
+        return shuffled(rows, 0)
+
+    def left_out(self) -> pa.Table | None:
+        return self._table([stream_lists.LEFT_OUT, stream_lists.DOUBTFUL], SCHEMA.names)
 
     def worth_labelling(self) -> pa.Table:
-        return storage.read_table(f"{self.folder}/label_next.parquet")
+        return storage.read_table(f"{self.folder}/{stream_lists.LABEL_NEXT}")
+
+    def _table(self, names: list[str], columns: list[str] | None = None) -> pa.Table | None:
+        files = [file for name in names for file in storage.parquet_files(f"{self.folder}/{name}")]
+        return (
+            large.gathered(group for file in files for group in storage.read_row_groups(file, columns))
+            if files
+            else None
+        )
 
 
-def refit(name: str, backbone: FrozenBackbone, slices: list[Predict], labelled: Predict) -> Refit:
-    """`labelled` holds labelled images that were embedded exactly as the slices were."""
+def refit(name: str, backbone: FrozenBackbone, slices: list[Embed], labelled: Embed) -> Refit:
+    """`labelled` embeds the labelled images exactly as the slices were. It is run here if it is needed."""
     run = backbone.run
+    identity = _finished_in_format_1(backbone, slices)
+    pieces = [] if identity else [usable_pieces(run, stage) for stage in slices]
+    if identity is None:
+        usable = [
+            [stage.key, [[piece.images, piece.left_out] for piece in own]]
+            for stage, own in zip(slices, pieces, strict=True)
+        ]
+        identity = ["refit", backbone.probe.key, usable, labelled.key, 3]
+        run.stages.on_one_worker(labelled)
+
+    def work(folder: str) -> Record:
+        stream = EmbeddedStream(
+            [piece for own in pieces for piece in own if len(piece)], run.stages.runtime.map, f"{folder}/scratch"
+        )
+        record = _refit(backbone, embeddings_of(labelled, run.inputs.labeled), stream, folder)
+        storage.remove(stream.scratch)
+        return record
+
+    return Refit.of(run.stages.on_driver(name, identity, work))
+
+
+def describe_stream(run: TrainRun, screening: Refit, last: Refit) -> None:
+    """Says what became of the stream. `last` is the refit on the candidates of `screening`, or that itself."""
+    content = run.summary.content
+    if last.related:
+        write_label_next(run, run.stages.locations.current(last.worth_labelling()))
+        content["pseudo_labels"] = f"stages/{last.key}/{stream_lists.LABELS}"
+        content["pseudo_labelled"] = last.related
+    if not (unused := screening.seen - last.related):
+        return
+    lists = [(screening, stream_lists.LEFT_OUT), (last, stream_lists.LEFT_OUT), (last, stream_lists.DOUBTFUL)]
+    paths = [f"stages/{each.key}/{name}" for each, name in lists if storage.exists(f"{each.folder}/{name}")]
+    groups = f"stages/{screening.key}/{stream_lists.GROUPS}"
+    content["left_out"] = {"images": unused, "lists": list(dict.fromkeys(paths)), "groups": groups}
+    ending = (
+        f"The head has learned from the {last.retrieved:,} of them that are most like a class."
+        if last.retrieved
+        else "They were not used."
+    )
+    run.monitor.note(f"{unused:,} of {screening.seen:,} stream images look unrelated to the classes. {ending}")
+
+
+def _refit(backbone: FrozenBackbone, labelled: torch.Tensor, stream: EmbeddedStream, folder: str) -> Record:
+    labels, probe = backbone.task.labels, backbone.probe
+    fitted = fit_to_stream(labelled, labels, probe.choice, backbone.held_out(probe.key), stream)
+    related = fitted.related if fitted else ~stream.everything
+    used, unused = (stream.sample(marks, SAMPLE_IMAGES) if marks.any() else None for marks in (related, ~related))
+    is_candidate: Callable[[torch.Tensor], torch.Tensor] | None = None
+    if fitted:
+        tensors = {"held_out": fitted.held_out} | ({} if fitted.imitation is None else {"imitation": fitted.imitation})
+        backbone.store_head(folder, fitted.head, used and used.embeddings, unused and unused.embeddings, **tensors)
+        head = fitted.head.scaled(1 / labels.scored(fitted.held_out).mixed(fitted.mix).best_temperature())
+        detector = load_model(f"{folder}/model").unknown
+        is_candidate = fitted.is_candidate or (detector and detector.is_near)
+    else:
+        stored = backbone.stored_head(probe.key)
+        head = Head(stored["weight"], stored["bias"])
+    lists = stream_lists.StreamLists(folder, backbone.run.inputs.classes, head, is_candidate)
+    return {
+        "images": len(stream),
+        "related": int(related.sum()),
+        "retrieved": fitted.retrieved if fitted else 0,
+        "doubtful": lists.write(stream, related, used, unused, probe.choice.with_stream),
+        "mix": None if fitted is None or fitted.mix is None else fitted.mix.tolist(),
+    }
+
+
+def _finished_in_format_1(backbone: FrozenBackbone, slices: list[Embed]) -> list[object] | None:
+    """The identity of that format's refit on these slices, if the run has one."""
+    run = backbone.run
+    if not all(stage.holds_embeddings for stage in slices):
+        return None
     columns = ["source", "key", "label", "stamp", "decoding"]
     usable = [[stage.key, *map(fingerprint, usable_parts(run, stage, columns))] for stage in slices]
-    identity = run.stages.revised(["refit", backbone.probe.key, usable, labelled.key], [2])
-    stage = run.stages.on_driver(name, identity, _Refitting(backbone, slices, labelled).work)
-    record = stage.record() or {}
-    mix = np.array(record["mix"]) if "mix" in record else None
-    return Refit(stage.key, stage.folder, record["images"], record["related"], mix)
-
-
-class _Fitted(NamedTuple):
-    head: Head
-    imitation: Head
-    held_out: torch.Tensor
-    check: ClassScores  # the same, with each class counting as it does in the stream
-    mix: torch.Tensor
-    relatedness_head: Head | None  # positive for the images that it was fitted to; None for all
-
-
-@dataclass
-class _Refitting:
-    backbone: FrozenBackbone
-    slices: list[Predict]
-    labelled: Predict
-
-    def work(self, folder: str) -> Record:
-        backbone = self.backbone
-        fitted = self._best_fit() if len(self._sample) >= _LEAST_IMAGES else None
-        if fitted is None:
-            return {"images": self._stride * len(self._sample), "related": 0}
-        used = _related(fitted.relatedness_head, self._points).nonzero()[:, 0]
-        backbone.store_head(
-            folder,
-            self._projection.absorbed(fitted.head, backbone.labelled.shape[1]),
-            torch.cat([backbone.labelled, self._sample[used[:: 1 + len(used) // 1000]]]),
-            held_out=fitted.held_out,
-            imitation=fitted.imitation(self._projection(backbone.labelled)).softmax(1),
-        )
-        return self._relabel(folder, fitted) | {"mix": fitted.mix.tolist()}
-
-    def _parts(self) -> Iterator[pa.Table]:
-        return (part for stage in self.slices for part in usable_parts(self.backbone.run, stage))
-
-    @cached_property
-    def _stride(self) -> int:
-        return 1 + (sum((stage.record() or {})["images"] for stage in self.slices) - 1) // MOST_FITTED_IMAGES
-
-    @cached_property
-    def _sample(self) -> torch.Tensor:
-        parts = [embeddings_of(part)[:: self._stride].clone() for part in self._parts()]
-        return torch.cat(parts) if parts else torch.empty(0)
-
-    @cached_property
-    def _projection(self) -> Projection:
-        backbone = self.backbone
-        groups = block_choices(backbone.taps, backbone.labelled.shape[1])[self.backbone.probe.taps]
-        return Projection.of(torch.cat([backbone.labelled, self._sample[:: 1 + len(self._sample) // 8000]]), groups)
-
-    @cached_property
-    def _points(self) -> torch.Tensor:
-        return self._projection(self._sample)
-
-    def _best_fit(self) -> _Fitted | None:
-        stream = self._points
-        relatedness_head = relatedness(self._projection(embeddings_of(self.labelled.result(["embedding"]))), stream)
-        kept = stream[_related(relatedness_head, stream)]
-        enough = len(kept) >= max(_LEAST_IMAGES, 0.03 * len(stream))  # fewer are the filter's own mistakes
-        best = self._fit(kept, relatedness_head) if enough else None
-        if len(kept) < len(stream) / 2:  # images from another camera look unrelated, and may still help
-            whole = self._fit(stream, None)
-            others = [self.backbone.held_out(self.backbone.probe.key), *([best.check] if best else [])]
-            if all(whole.check.beats(other, 2) for other in others):
-                return whole
-        return best
-
-    def _fit(self, stream: torch.Tensor, relatedness_head: Head | None) -> _Fitted:
-        backbone = self.backbone
-        propagation = LabelPropagation(self._projection(backbone.labelled), stream)
-        (head, soft, mix), held_out = propagation.cross_validate(backbone.task.labels)
-        check = backbone.task.labels.scored(held_out).mixed(mix.numpy())
-        return _Fitted(head, propagation.student_head(soft), held_out, check, mix, relatedness_head)
-
-    def _relabel(self, folder: str, fitted: _Fitted) -> Record:
-        head = fitted.head.scaled(1 / fitted.check.best_temperature())
-        classes, tables, first, seen = self.backbone.run.inputs.classes, [], [], 0
-        for part in self._parts():
-            points = self._projection(embeddings_of(part))
-            related = _related(fitted.relatedness_head, points)
-            rows = part.select(SCHEMA.names).filter(related.numpy())
-            task = ImageTask.named("classify", classes)
-            tables.append(task.with_predictions(rows, task.scores(head(points[related])).numpy(), SOFT_TOP))
-            if seen < MOST_FITTED_IMAGES:
-                first.append(points[related])
-            seen += len(part)
-        labels, points = pa.concat_tables(tables).combine_chunks(), torch.cat(first)
-        storage.write_table(f"{folder}/labels.parquet", labels)
-        suggested = worth_labelling(points, head(points).softmax(1), MOST_LISTED)
-        storage.write_table(f"{folder}/label_next.parquet", labels.take(pa.array(suggested, pa.int64())))
-        return {"images": seen, "related": len(labels)}
-
-
-def _related(relatedness_head: Head | None, points: torch.Tensor) -> torch.Tensor:
-    return torch.ones(len(points), dtype=torch.bool) if relatedness_head is None else relatedness_head(points)[:, 0] > 0
+    sample, last = shuffled(run.inputs.labeled, 0).slice(0, _COMPARED_IN_FORMAT_1), slices[-1]
+    compared = run.stages.prediction("", last.model, sample, Outputs(embedding=True), int8=last.int8)
+    identity: list[object] = ["refit", backbone.probe.key, usable, compared.key]
+    return identity if Computed(name="", store=run.stages.store, inputs=identity).record() else None

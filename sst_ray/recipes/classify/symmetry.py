@@ -6,7 +6,7 @@ import torch
 from sst_ray.config.schedule import Augment
 from sst_ray.data.images.load import load
 from sst_ray.data.images.thumbnails import thumbnails
-from sst_ray.engine.predictor import VIEWS, Outputs, View
+from sst_ray.engine.predictor import VIEWS, View
 from sst_ray.evaluation.validation import Labels
 from sst_ray.methods.embeddings.probe import accuracy_kept
 from sst_ray.recipes.classify.backbone import FrozenBackbone
@@ -34,7 +34,7 @@ def safe_augment(task: Classification, backbone: FrozenBackbone | None) -> Augme
             return False
         if backbone is None:
             return True
-        changed = backbone.embed(f"baseline/try-{view}", rows, Outputs(embedding=True, view=view))
+        changed = backbone.embed(f"baseline/try-{view}", rows, view)
         return accuracy_kept(backbone.labelled[places], changed, labels) >= _LEAST_KEPT_BY_TEACHER
 
     flip = safe("flip")

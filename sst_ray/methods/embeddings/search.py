@@ -1,0 +1,59 @@
+"""Searches a stream for images like the labelled ones, by their cosine to each class's mean."""
+
+from dataclasses import dataclass, replace
+
+import torch
+import torch.nn.functional as F
+
+from sst_ray.evaluation.validation import Labels
+from sst_ray.methods.embeddings.linear import Projection
+
+_WHITENING_POWER = -0.25
+_TYPICAL_SHARE = 0.75  # of the labelled images: the stream's images that score as high as those count as related
+_SLACK = 3  # candidates for each related image, as the search is rough and the graph decides after it
+_DEVIATIONS = 4  # below the labelled images' mean score, no image is a candidate
+_LEAST_SAVING = 0.4  # a search that would leave out less of the stream is not made
+
+
+def search_space(sample: torch.Tensor, groups: list[slice]) -> Projection:
+    """Centred on a sample of the stream and partly whitened, so that what is common in the stream counts little."""
+    projection = Projection.of(sample, groups)
+    points = projection(sample)
+    values, vectors = torch.linalg.eigh(points.T @ points)
+    return replace(projection, basis=projection.basis @ vectors * (values + values.mean() + 1e-9) ** _WHITENING_POWER)
+
+
+@dataclass
+class Search:
+    space: Projection
+    queries: torch.Tensor  # (classes, dimensions)
+    least_score: float = -1
+    related_share: float = 1  # of the stream, roughly
+
+    @classmethod
+    def of(cls, labelled: torch.Tensor, labels: Labels, sample: torch.Tensor, groups: list[slice]) -> "Search":
+        space = search_space(torch.cat([sample, labelled[:: 1 + 10 * len(labelled) // len(sample)]]), groups)
+        points = space(labelled)
+        sums = labels.targets.T @ points
+        search = cls(space, F.normalize(sums))
+        # Each labelled image is scored without itself, as one of the stream is. Alone in its class, it has the others.
+        own = (F.normalize(points) @ search.queries.T).scatter(
+            1, labels.truth[:, None], F.cosine_similarity(points, sums[labels.truth] - points, eps=1e-4)[:, None]
+        )
+        own, scores = own.amax(1), search.scores(sample)
+        typical = int((scores >= own.quantile(1 - _TYPICAL_SHARE)).sum())
+        share = min(1.0, _SLACK * (typical + 1) / (_TYPICAL_SHARE * len(sample)))
+        least = float(max(scores.quantile(1 - share), min(own.min(), own.mean() - _DEVIATIONS * own.std())))
+        if (scores < least).float().mean() < _LEAST_SAVING:
+            return search
+        return replace(search, least_score=least, related_share=typical / (_TYPICAL_SHARE * len(sample)))
+
+    @property
+    def leaves_out(self) -> bool:
+        return self.least_score > -1
+
+    def scores(self, embeddings: torch.Tensor) -> torch.Tensor:
+        return (F.normalize(self.space(embeddings)) @ self.queries.T).amax(1)
+
+    def finds(self, embeddings: torch.Tensor) -> torch.Tensor:
+        return self.scores(embeddings) >= self.least_score
