@@ -4,10 +4,17 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks.scale import growth, indexing, latency, planning, sizing
+from benchmarks.scale import growth, indexing, latency, planning, refit, sizing
 from benchmarks.speed.markdown import markdown
 
-ROWS = {"planning": planning, "growth": growth, "latency": latency, "indexing": indexing, "sizing": sizing}
+ROWS = {
+    "planning": planning,
+    "growth": growth,
+    "refit": refit,
+    "latency": latency,
+    "indexing": indexing,
+    "sizing": sizing,
+}
 
 
 def main() -> None:

@@ -3,44 +3,18 @@ import json
 import multiprocessing
 import os
 from collections import defaultdict
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from benchmarks.speed.markdown import markdown
-from benchmarks.streams.embeddings import DataSet, embedded
-from benchmarks.streams.grid import Case, accuracies, cases_of
+from benchmarks.streams.embeddings import data_set
+from benchmarks.streams.grid import cases_of, run_case
 from benchmarks.streams.peers import PEERS
 
 CLASSES = {"EuroSAT": 10, "NEU": 6, "tiles": 5, "CIFAR-100": 20, "Omniglot": 30, "Tiny ImageNet": 10}
 METHODS = ["Baseline", *PEERS, "auto", "All labels"]
-
-
-@cache
-def data_set(name: str, store: Path, data: Path, eurosat: Path, omniglot: Path) -> DataSet:
-    def with_truth(folder):
-        return [data / folder / part for part in ("labeled", "truth.csv", "test")]
-
-    sources, size, most = {
-        "EuroSAT": ([eurosat], 112, 900),
-        "NEU": (with_truth("neu"), 112, 1000),
-        "tiles": (with_truth("tiles"), 224, 1000),
-        "CIFAR-100": ([data / "cifar100/train.parquet"], 112, 200),
-        "Omniglot": ([omniglot], 112, 20),
-        "Tiny ImageNet": ([data / "imagenet-small"], 112, 80),
-        "photos": ([data / "imagenet-small"], 224, 8),
-    }[name]
-    found = embedded(store, name, [str(source.resolve()) for source in sources], size, most)
-    kept = found.truth >= (50 if name == "CIFAR-100" else 0)  # constants were chosen on its first classes
-    return DataSet(found.embeddings[kept], found.truth[kept])
-
-
-def run_case(load, case: Case):
-    torch.set_num_threads(1)
-    unrelated = load({"Tiny ImageNet": "EuroSAT", "tiles": "photos"}.get(case.data, "Tiny ImageNet"))
-    return accuracies(case, load(case.data), unrelated.embeddings)
 
 
 def table(title, groups):

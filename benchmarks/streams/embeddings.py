@@ -1,5 +1,6 @@
 """Embeds labelled sources once, with the default teacher."""
 
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,3 +51,22 @@ def embedded(folder: Path, name: str, sources: list[str], size: int, most_a_clas
         )
     stored = safetensors.torch.load_file(file)
     return DataSet(stored["embeddings"], stored["truth"].numpy())
+
+
+@cache
+def data_set(name: str, store: Path, data: Path, eurosat: Path, omniglot: Path) -> DataSet:
+    def with_truth(folder):
+        return [data / folder / part for part in ("labeled", "truth.csv", "test")]
+
+    sources, size, most = {
+        "EuroSAT": ([eurosat], 112, 900),
+        "NEU": (with_truth("neu"), 112, 1000),
+        "tiles": (with_truth("tiles"), 224, 1000),
+        "CIFAR-100": ([data / "cifar100/train.parquet"], 112, 200),
+        "Omniglot": ([omniglot], 112, 20),
+        "Tiny ImageNet": ([data / "imagenet-small"], 112, 80),
+        "photos": ([data / "imagenet-small"], 224, 8),
+    }[name]
+    found = embedded(store, name, [str(source.resolve()) for source in sources], size, most)
+    kept = found.truth >= (50 if name == "CIFAR-100" else 0)  # constants were chosen on its first classes
+    return DataSet(found.embeddings[kept], found.truth[kept])

@@ -78,3 +78,9 @@ def accuracies(case: Case, data: DataSet, unrelated: torch.Tensor) -> dict[str, 
     points, classes = projection(torch.cat([labelled, related])), np.r_[truth, np.arange(count).repeat(sizes)]
     head = fit_discriminant(points, F.one_hot(torch.from_numpy(classes)).float(), min(1, 500 / len(points)))
     return found | {"All labels": recalls((head(projection(test)) + torch.from_numpy(mix).log()).argmax(1)) @ mix}
+
+
+def run_case(load, case: Case):
+    torch.set_num_threads(1)
+    unrelated = load({"Tiny ImageNet": "EuroSAT", "tiles": "photos"}.get(case.data, "Tiny ImageNet"))
+    return accuracies(case, load(case.data), unrelated.embeddings)

@@ -73,6 +73,9 @@ class StoredEmbeddings(NamedTuple):
     probes: ProbePlan
     backbone: Network
     int8: bool
+    given_size: int | None  # by the user
+    budget: float
+    gpus: int
     images: int
     missing_labelled: int  # of the labelled sets' images, those that it lacks
 

@@ -71,7 +71,7 @@ def wanted_spec(settings: TrainSettings) -> ModelSpec | None:
 
 
 def smallest_backbone(job: Job, spec: ModelSpec) -> Network:
-    return job.network(spec, _given_size(job.train) or spec.suitable_size(1 if spec.patch else job.side), 0)
+    return job.network(spec, given_size(job.train) or spec.suitable_size(1 if spec.patch else job.side), 0)
 
 
 def probes_at(job: Job, small: Network, size: int, is_cheap: bool) -> ProbePlan:
@@ -140,7 +140,7 @@ def student_spec(now: Situation, can_tune_backbone: bool) -> tuple[ModelSpec, bo
     )
 
 
-def _given_size(settings: TrainSettings) -> int | None:
+def given_size(settings: TrainSettings) -> int | None:
     return settings.auto.teacher_size or (None if wanted_spec(settings) else settings.size)
 
 
@@ -177,15 +177,19 @@ def _probes(now: Situation) -> ProbePlan:
     """As in an earlier run whose embeddings are stored, unless this budget buys a clearly better teacher."""
     plan, specs = _new_probes(now), backbone_specs(now.job.train)
     planned = _networks(plan)[-1]
+    assert now.budget and planned.size
     for stored in sorted(now.findings.stored, key=lambda each: -each.images):
         theirs = _networks(stored.probes)[-1]
-        assert theirs.size and planned.size
-        is_as_good = (
-            specs.index(theirs.spec) >= specs.index(planned.spec) and _WORTHWHILE_GROWTH * theirs.size > planned.size
+        # Measured speeds vary, so a like budget on like hardware never changes the teacher.
+        is_alike = (
+            now.budget < _WORTHWHILE_GROWTH * stored.budget and now.hardware.gpus * now.hardware.workers <= stored.gpus
         )
-        is_allowed = not _given_size(now.job.train) or [each.size for each in _networks(stored.probes)] == [
-            planned.size
-        ]
+        is_as_good = is_alike or (
+            specs.index(theirs.spec) >= specs.index(planned.spec)
+            and _WORTHWHILE_GROWTH * (theirs.size or 0) > planned.size
+            and (stored.probes.larger_is_cheap or stored.backbone == theirs or not plan.larger_is_cheap)
+        )
+        is_allowed = stored.given_size == given_size(now.job.train)
         seconds = stored.missing_labelled / now.rate(theirs) * now.hardware.workers
         if is_as_good and is_allowed and seconds < _BASELINE_SHARE * now.seconds:
             return stored.probes.but(
@@ -215,7 +219,7 @@ def _probes_on(now: Situation, spec: ModelSpec) -> ProbePlan:
     one_worker, size, is_cheap = now.rate(small) / hardware.workers, job.describe(small).size, True
     labelled_seconds = (job.labelled + job.val + job.test) / one_worker
     for_network = _LEAST_NETWORK_SECONDS + hardware.trainer_start_after_pool if wanted_spec(job.train) else 0
-    if (patch := spec.patch) and not _given_size(job.train):
+    if (patch := spec.patch) and not given_size(job.train):
         left, least = now.seconds - hardware.call_start - for_network, size
 
         def size_within(seconds: float, cost: float) -> int:

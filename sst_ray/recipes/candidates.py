@@ -116,5 +116,6 @@ class Candidates:
             "architecture": description.architecture,
             "size": description.size,
             "metrics": metrics,
+            "labels": fingerprint(self.run.inputs.labeled),
             "check": candidate.check.value if candidate.check else None,
         }

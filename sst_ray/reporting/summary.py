@@ -106,13 +106,15 @@ class Summary:
         return stored | account | {"notes": [*self.content["notes"], _KEPT]}
 
     def _may_replace(self, delivered: dict[str, Any] | None) -> bool:
-        """Before a command ends, an earlier command's model gives way only to a better one.
+        """Before a command ends, an earlier command's model gives way only to a better one, or to one for new labels.
 
         Their scores can be compared once this command has come to that very model, and has scored it itself.
         """
         final = self.content["final"]
         if not (self._inherited and delivered) or final["key"] == delivered["key"]:
             return True
+        if delivered.get("labels") not in (None, final.get("labels")) and final["name"].startswith("round-"):
+            return True  # it has the labels as they are now, and the stream too
         if self._delivered is None or final["check"] is None or delivered["check"] is None:
             return False
         return bool(scale_of(self.content["metric"]).sign * (final["check"] - delivered["check"]) > 0)

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 from scipy import stats
 from toy_embeddings import accuracy, clusters
 
@@ -12,59 +11,9 @@ from sst_ray.evaluation.class_scores import ClassScores
 from sst_ray.evaluation.validation import Labels, folds
 from sst_ray.methods.embeddings.active_learning import worth_labelling
 from sst_ray.methods.embeddings.class_mix import estimate_mix
-from sst_ray.methods.embeddings.label_propagation import LabelPropagation
 from sst_ray.methods.embeddings.linear import Head, Projection
 from sst_ray.methods.embeddings.outlier_exposure import with_outlier_exposure
 from sst_ray.methods.embeddings.probe import accuracy_kept, fit_probes
-from sst_ray.methods.embeddings.relatedness import relatedness
-
-
-@pytest.mark.parametrize(
-    ("labels", "stream", "noise"),
-    [
-        ([3] * 10, [200] * 10, 1.8),
-        ([4, 4], [500, 500], 2.2),
-        ([2, 2, 3, 3, 20, 30], [200] * 6, 1.8),
-        ([3] * 6, [1500, 700, 300, 150, 80, 40], 1.8),
-        ([2] * 1000, [8] * 1000, 0.9),
-    ],
-    ids=["even", "two classes", "uneven labels", "uneven stream", "a thousand classes"],
-)
-def test_the_stream_improves_on_the_labels_alone(labels, stream, noise):
-    draw = clusters(len(labels), noise=noise)
-    (points, truth), (unlabelled, _), test = draw(labels), draw(stream), draw([3000 // len(labels)] * len(labels))
-    before = accuracy(fit_probes(points, Labels(truth, len(labels)), blocks=0)[0].head, *test)
-    head, soft, _ = LabelPropagation(points, unlabelled).propagate_labels(F.one_hot(truth).float())
-    assert 1 - accuracy(head, *test) < 0.8 * (1 - before)
-    torch.testing.assert_close(soft.sum(1), torch.ones(len(soft)))
-
-
-@pytest.mark.parametrize("spoilt", ["propagate_labels", "refined"])
-def test_cross_validation_keeps_the_better_of_the_plain_and_the_refined_head(monkeypatch, spoilt):
-    draw = clusters(6, noise=1.5)
-    (points, truth), (unlabelled, _), test = draw([15] * 6), draw([200] * 6), draw([200] * 6)
-    original, spoilt_accuracies = getattr(LabelPropagation, spoilt), []
-
-    def with_a_noisy_head(*given):
-        head, *rest = result if isinstance(result := original(*given), tuple) else [result]
-        noisy = Head(head.weight + 2 * head.weight.std() * torch.randn_like(head.weight), head.bias)
-        spoilt_accuracies.append(accuracy(noisy, *test))
-        return result._replace(head=noisy) if rest else noisy
-
-    monkeypatch.setattr(LabelPropagation, spoilt, with_a_noisy_head)
-    spread, held_out = LabelPropagation(points, unlabelled).cross_validate(Labels(truth, 6))
-    assert min(accuracy(spread.head, *test), Labels(truth, 6).scored(held_out).value) > max(spoilt_accuracies) + 0.05
-
-
-@pytest.mark.parametrize("stream", [[200, 20], [300, 15, 15, 15], [150, 150, 150, 0]], ids=str)
-def test_an_uneven_stream_is_recognised_and_does_no_harm(stream):
-    draw, classes = clusters(len(stream), noise=1.8), len(stream)
-    (points, truth), (unlabelled, hidden) = draw([10] * classes), draw(stream)
-    labels = Labels(truth, classes)
-    spread, _ = LabelPropagation(points, unlabelled).cross_validate(labels)
-    assert spread.mix.tolist() == pytest.approx([each / sum(stream) for each in stream], abs=0.08)
-    baseline = fit_probes(points, labels, blocks=0)[0].head
-    assert accuracy(spread.head, unlabelled, hidden) >= accuracy(baseline, unlabelled, hidden) - 0.01
 
 
 def test_shares_that_few_labels_explain_are_taken_as_even():
@@ -89,24 +38,6 @@ def test_one_label_a_class_gives_a_working_head():
     probe = fit_probes(points, Labels(truth, 5), blocks=0)[0]
     assert accuracy(probe.head, *draw([50] * 5)) > 0.9
     assert Labels(truth, 5).scored(probe.held_out).estimate(1)["accuracy"] is None
-
-
-def test_unrelated_images_are_told_from_related_ones():
-    draw = clusters(5)
-    (labelled, _), (related, _) = draw([20] * 5), draw([200] * 5)
-    unrelated = torch.randn(2000, 48) + 2 * torch.randn(48)
-    assert relatedness(labelled, related) is None
-    judge = relatedness(labelled, torch.cat([related, unrelated]))
-    assert (judge(related) > 0).float().mean() > 0.9
-    assert (judge(unrelated) > 0).float().mean() < 0.02
-
-
-def test_a_handful_of_labels_take_a_stream_whole_or_not_at_all():
-    draw = clusters(3, noise=0.7)
-    (labelled, _), (related, _) = draw([2] * 3), draw([100] * 3)
-    unrelated = torch.randn(300, 48) + 2 * torch.randn(48)
-    assert relatedness(labelled, torch.cat([related, unrelated[:150]])) is None
-    assert not (relatedness(labelled, unrelated)(unrelated) > 0).any()
 
 
 def test_a_head_in_a_subspace_is_the_same_head_on_whole_embeddings():

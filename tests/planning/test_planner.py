@@ -9,7 +9,7 @@ import pytest
 from sst_ray.config.resolve import continual_settings, train_settings
 from sst_ray.data.images.encoding import Encoding
 from sst_ray.planning.estimates import Footprint, estimate
-from sst_ray.planning.job import STEP_COST, Findings, Hardware, Job, Situation
+from sst_ray.planning.job import STEP_COST, Findings, Hardware, Job, Situation, StoredEmbeddings
 from sst_ray.planning.plan import PLAN_KINDS, HeadPlan, StudentPlan
 from sst_ray.planning.planner import next_round
 from sst_ray.planning.pretrained import backbone_of, refit_seconds
@@ -139,7 +139,10 @@ def test_slow_decoding_shortens_a_slice(recipe):
 
 
 def test_labels_count_in_the_time_of_the_refit():
-    few, many = (refit_seconds(job_of("pretrained", labelled, 1000), 40_000) for labelled in (2000, 20_000))
+    few, many = (
+        refit_seconds(after_the_head(gpus(1), 600, labelled=labelled, classes=1000), 40_000)
+        for labelled in (2000, 20_000)
+    )
     assert many > 1.3 * few
 
 
@@ -147,6 +150,35 @@ def test_labels_count_in_the_time_of_the_refit():
 @pytest.mark.parametrize("spent", [0, 100])
 def test_a_budget_that_cannot_hold_the_starts_is_too_small(recipe, spent):
     assert estimate(job_of(recipe), gpus(1).hardware, gpus(1), [8000], 15, spent).missing_seconds > spent
+
+
+def test_all_of_a_long_stream_is_embedded_if_there_is_time():
+    assert planned(job_of("pretrained"), gpus(64), [14_000_000], 12 * 3600).rounds[1].images == 14_000_000
+
+
+def test_a_mostly_unrelated_stream_is_screened_and_its_candidates_get_the_larger_input():
+    job, machine = job_of("pretrained"), cpus(2, 600)
+    probes = planned(job, machine, [100_000], 1200).rounds[0]
+    findings = Findings(backbone=probes.larger, best_backbone=probes.larger, related_share=0.02)
+    now = Situation(job, machine.hardware, machine, [[100_000]], 1200, 1100, current=[probes], findings=findings)
+    screening = next_round(now)
+    assert (screening.network, screening.images) == (probes.network, 100_000)
+    now = replace(now, current=[probes, screening], seconds=400)
+    found = [next_round(replace(now, findings=replace(findings, candidates=count))) for count in (2500, 60_000)]
+    assert found[0].on_candidates and found[0].network == probes.larger
+    assert not isinstance(found[1], HeadPlan)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_reused"), [(600, 60, True), (600, 620, True), (3600, 36_000, True), (60, 3600, False)]
+)
+def test_stored_embeddings_are_used_unless_the_budget_buys_a_better_teacher(first, second, is_reused):
+    job, machine = job_of("pretrained"), cpus(2, 600)
+    probes, head = planned(job, machine, [8000], first).rounds[:2]
+    findings = Findings(stored=[StoredEmbeddings(probes, head.network, head.int8, None, first, 0, 8000, 100)])
+    now = Situation(job, machine.hardware, machine, [[8000]], second, second, findings=findings)
+    plan = next_round(replace(now, current=[next_round(now)]))
+    assert ((plan.network, plan.int8, plan.images) == (head.network, head.int8, 8000)) == is_reused
 
 
 def after_the_head(machine, seconds, findings=None, recipe="pretrained", **sizes):

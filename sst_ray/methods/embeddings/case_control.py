@@ -15,6 +15,7 @@ _SHARE_SPREAD = 1.5  # the prior's standard deviation of a share's logarithm
 _MOST_STREAM_SCORES = 1500  # of each fold
 # The chance that an image has a class is a sigmoid of -log(the share of the stream that scores higher).
 _CUTS, _WIDTHS = torch.linspace(0.15, 2.4, 60).square(), torch.tensor([0.03, 0.1, 0.25, 0.5])
+_LEAST_CHANCE = 0.4
 _LEAST_EVIDENCE = 4  # in nats, that part of the stream has no class
 
 
@@ -58,7 +59,7 @@ def unknown_share(folds: list[tuple[Fold, torch.Tensor]], class_count: int) -> f
     and its own `classes` are predicted too. Each class is judged by itself, or a common one would look unknown.
     """
     cuts, widths = torch.cartesian_prod(_CUTS, _WIDTHS).T
-    evidence = torch.zeros(len(cuts))
+    evidence, of_labels = torch.zeros(len(cuts)), []
     for fold, predicted in folds:
         ordered = fold.stream.sort().values
         shares_above = (1 - torch.searchsorted(ordered, each.contiguous()) / (len(ordered) + 1) for each in fold[:2])
@@ -66,4 +67,10 @@ def unknown_share(folds: list[tuple[Fold, torch.Tensor]], class_count: int) -> f
         members = F.one_hot(predicted, class_count).float()
         kept = (members.T @ stream + 1) / (members.sum(0)[:, None] + 1)
         evidence += ((1 - _STRAY_LABELS) * held / kept[fold.classes] + _STRAY_LABELS).log().sum(0)
-    return 1 - float((-cuts[evidence.argmax()]).exp()) if evidence.max() > _LEAST_EVIDENCE else 0.0
+        of_labels.append(held)
+    if evidence.max() < _LEAST_EVIDENCE:
+        return 0.0
+    # The likelihood fixes the chances only up to a factor, so they are taken relative to a typical label's.
+    best = evidence.argmax()
+    least = _LEAST_CHANCE * torch.cat(of_labels)[:, best].median()
+    return max(0.0, 1 - float((-cuts[best] - widths[best] * least.logit()).exp()))

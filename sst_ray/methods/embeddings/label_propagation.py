@@ -18,6 +18,7 @@ from sst_ray.methods.embeddings.probe import CONFIDENCE
 
 _FREE_PASSES, _ALIGNED_PASSES = 2, 3
 _ALPHA, _DIFFUSION_STEPS = 0.85, 5
+_TYPICALITY_ALPHA, _TYPICALITY_STEPS, _SIZE_POWER = 0.9, 8, 0.8
 _SHARPENING = 3  # a power of the scores
 _SEED_CONFIDENCE = 0.92  # softer seeds leak from a common class into the rare ones
 _SEED_WEIGHT, _LABEL_WEIGHT = 10.0, 5.0  # of a true label against a pseudo-label, on the graph and in the head
@@ -64,8 +65,10 @@ class LabelPropagation:
         count = len(self.labelled)
 
         def typicality(fold: int | None) -> tuple[torch.Tensor, torch.Tensor]:
-            densities, classes = self._log_pagerank(fold).max(1, keepdim=True)
-            return self.graph.diffuse(densities, 0.9, 8)[:, 0], classes[:, 0]
+            classes = self.graph.diffuse(self._probe_logits(fold).softmax(1), _ALPHA, _DIFFUSION_STEPS).argmax(1)
+            sizes = classes.bincount(minlength=self.labels.classes) + 1  # a common class's walks are spread thin
+            densities = (self._log_pagerank(fold) + _SIZE_POWER * sizes.log()).amax(1, keepdim=True)
+            return self.graph.diffuse(densities, _TYPICALITY_ALPHA, _TYPICALITY_STEPS)[:, 0], classes
 
         folds = []
         for fold, held in enumerate(self.labels.folds):

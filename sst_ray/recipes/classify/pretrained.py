@@ -195,7 +195,6 @@ class PretrainedRecipe(BaseRecipe):
             slices = {plan.number: run.stages.locations.current(self._screening.candidates())}
         else:
             slices = dict(enumerate(map(run.plan.rows, plan.slices), plan.number - len(plan.slices) + 1))
-            leave_note(self.task, self._probes, plan)
         assert plan.label_reserve is not None
         options = {
             "model": self._first_head.model,
@@ -208,7 +207,10 @@ class PretrainedRecipe(BaseRecipe):
         ]
         # Eight bits shift embeddings a little, which must not pass for a difference between the sets.
         self._labelled = self._backbone.embedding(f"{plan.name}/compare", run.inputs.labeled, "", plan.int8)
-        run.stages.on_pool(*self._latest, *([] if all(stage.record() for stage in self._latest) else [self._labelled]))
+        is_new = not all(stage.record() for stage in self._latest)
+        if is_new and plan.slices:
+            leave_note(self.task, self._probes, plan)
+        run.stages.on_pool(*self._latest, *[self._labelled] * is_new)
         self._embedded += [] if plan.on_candidates else self._latest
 
     def _new_head(self, plan: HeadPlan) -> Candidate | None:

@@ -5,14 +5,22 @@ from collections.abc import Iterator
 from sst_ray import storage
 from sst_ray.planning.job import StoredEmbeddings
 from sst_ray.planning.plan import HeadPlan, Network, ProbePlan
-from sst_ray.planning.pretrained import backbone_specs
+from sst_ray.planning.pretrained import backbone_specs, given_size
 from sst_ray.recipes.classify.backbone import FrozenBackbone, teachers_folder
 from sst_ray.recipes.classify.task import Classification
 
 
 def leave_note(task: Classification, probes: ProbePlan, plan: HeadPlan) -> None:
-    sizes = [network and network.size for network in (probes.network, probes.larger, plan.network)]
-    note = {"side": plan.network.side, "sizes": sizes, "int8": plan.int8}
+    run = task.run
+    note = {
+        "side": plan.network.side,
+        "sizes": [network and network.size for network in (probes.network, probes.larger, plan.network)],
+        "larger_is_cheap": probes.larger_is_cheap,
+        "int8": plan.int8,
+        "given_size": given_size(run.settings),
+        "budget": run.clock.budget,
+        "gpus": run.stages.runtime.gpus * run.stages.runtime.workers,
+    }
     url = f"{teachers_folder(task, plan.network.spec)}/{storage.digest(note)}.json"
     if not storage.exists(url):
         storage.write_json(url, note)
@@ -34,5 +42,8 @@ def stored_embeddings(task: Classification) -> Iterator[StoredEmbeddings]:
                 exact = FrozenBackbone(task, larger or small).index()
                 sets = (rows for rows in (inputs.labeled, inputs.val, inputs.test) if rows is not None)
                 missing = sum(len(rows) - exact.count(rows) for rows in sets)
-                probes = ProbePlan(name="baseline", network=small, larger=larger, larger_is_cheap=network == larger)
-                yield StoredEmbeddings(probes, network, note["int8"], images, missing)
+                probes = ProbePlan(
+                    name="baseline", network=small, larger=larger, larger_is_cheap=note["larger_is_cheap"]
+                )
+                how = {key: note[key] for key in ("int8", "given_size", "budget", "gpus")}
+                yield StoredEmbeddings(probes, network, images=images, missing_labelled=missing, **how)
