@@ -5,6 +5,7 @@ from typing import Any
 
 _HOMES = {
     "train": "sst_ray.api.runs",
+    "distill": "sst_ray.api.runs",
     "continual": "sst_ray.api.runs",
     "sweep": "sst_ray.api.sweep",
     "demo": "sst_ray.api.demo",

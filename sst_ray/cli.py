@@ -233,6 +233,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--preset", help="auto (default), soft, paper or fixmatch")
     add_training(add)
 
+    add = command("distill", partial(_run, "distill"), "Teach a small, fast network from a finished run.")
+    add("run", metavar="RUN", help="the teacher's run folder")
+    add("--unlabeled", action="append", metavar="SRC", help="the images to teach on (default: those of that run)")
+    add("--labeled", action="append", metavar="SRC", help="that run's labelled images, if they have moved")
+    add("--val", metavar="SRC", help="labelled images that choose the model (default: those of that run)")
+    add("--test", metavar="SRC", help="labelled images that only score it (default: those of that run)")
+    add_training(add)
+
     add = command("continual", partial(_run, "continual"), "Learn a backbone task by task, without the old images.")
     add("--task", action="append", metavar="SRC", help="unlabelled images; repeat it for each task, in order")
     add("--data", metavar="SRC", help="or labelled images, to be cut into tasks by class")

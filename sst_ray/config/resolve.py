@@ -13,6 +13,7 @@ import yaml
 
 from sst_ray import storage
 from sst_ray.config.continual import ContinualSettings
+from sst_ray.config.distill import DistillSettings
 from sst_ray.config.presets import CONTINUAL_PRESETS, train_preset
 from sst_ray.config.run import Backend, RunSettings
 from sst_ray.config.schedule import Strict
@@ -61,6 +62,7 @@ def continual_settings(given: dict[str, Any]) -> ContinualSettings:
 
 SETTINGS_OF: dict[str, Callable[[dict[str, Any]], RunSettings]] = {
     "train": train_settings,
+    "distill": lambda given: validated(DistillSettings, given),
     "continual": continual_settings,
 }
 

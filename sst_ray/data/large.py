@@ -108,7 +108,11 @@ def numbered(arrays: Iterable[pa.DictionaryArray]) -> tuple[list[str], list[np.n
 
 
 def read(url: str, columns: list[str] | None = None) -> pa.Table:
-    return gathered(storage.read_row_groups(url, columns))
+    return read_all([url], columns)
+
+
+def read_all(urls: list[str], columns: list[str] | None = None) -> pa.Table:
+    return gathered(group for url in urls for group in storage.read_row_groups(url, columns))
 
 
 def write(url: str, rows: pa.Table) -> None:

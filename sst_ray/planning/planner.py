@@ -6,7 +6,7 @@ calls it in the same way, with the time that `estimates.py` expects.
 
 from sst_ray.config.run import RunSettings
 from sst_ray.config.train import TrainSettings
-from sst_ray.planning import continual, dense, fixed, pretrained, scratch
+from sst_ray.planning import continual, dense, distill, fixed, pretrained, scratch
 from sst_ray.planning.job import Situation
 from sst_ray.planning.plan import RoundPlan
 
@@ -15,6 +15,7 @@ _PLANNERS = {
     "fixed": fixed.next_round,
     "pretrained": pretrained.next_round,
     "scratch": scratch.next_round,
+    "distill": distill.next_round,
     "dense": dense.next_round,
     "continual": continual.next_round,
 }
@@ -28,6 +29,8 @@ def next_round(now: Situation) -> RoundPlan | None:
 def recipe_name(settings: RunSettings) -> str:
     if not isinstance(settings, TrainSettings):
         return "continual"
+    if settings.command == "distill":
+        return "distill"
     if settings.preset != "auto":
         return "fixed"
     return "dense" if settings.is_dense else "scratch" if settings.init == "scratch" else "pretrained"

@@ -32,6 +32,7 @@ _TRUE_SHARE_RANGE = 0.1, 0.6  # of a student's time, for fine-tuning with the tr
 _CONSISTENCY_EPOCHS, _CONSISTENCY_SHARES = 1000, [0.75, 0.25]
 _CONSISTENCY_FIRST_SHARE = 0.85  # of its time, before the held-out labels join in
 _CONSISTENCY_LAST_EPOCHS, _CONSISTENCY_LAST_RATE = 150, 0.25
+_ENOUGH_TO_DISTILL = 100_000  # images
 _ENOUGH_FROM_SCRATCH = 1_000_000  # images
 _SCORING_START_SECONDS, _SCORING_SLACK = 3, 1.2
 SIZE_STEP = 16
@@ -65,6 +66,11 @@ def sized(now: Situation, spec: ModelSpec, seconds: float) -> Network:
 
 def scoring_seconds(job: Job, rate: float) -> float:
     return _SCORING_START_SECONDS + _SCORING_SLACK * ((job.val or job.labelled) + job.test) / rate
+
+
+def enough_to_distill(stream_images: int) -> int:
+    """The images that a student must see to come near its teacher."""
+    return min(_STREAM_EPOCHS // 2 * stream_images, _ENOUGH_TO_DISTILL)
 
 
 def detector_seconds(now: Situation, network: Network) -> float:

@@ -18,12 +18,14 @@ _NOTHING_HELPED = "Nothing learned from the stream did better, so the model is t
 
 
 class BaseRecipe:
+    holds_out = True  # whether some labels may be kept from a fit to check it
+
     def __init__(self, task: TaskStages) -> None:
         self.task, self.run, self.candidates, self.findings = task, task.run, Candidates(task), Findings()
 
     def rounds(self) -> Iterator[RoundPlan]:
         def job() -> Job:
-            held_out = self.task.held_out if self.run.settings.plans_itself else None
+            held_out = self.task.held_out if self.run.settings.plans_itself and self.holds_out else None
             return job_of(self.run.settings, self.run.inputs, 0 if held_out is None else len(held_out[1]))
 
         return planned_rounds(self.run, job, self.findings, self.inspect)
@@ -94,7 +96,7 @@ class BaseRecipe:
 
     def held_out(self, plan: RoundPlan) -> tuple[pa.Table, pa.Table] | None:
         """The labels that the round's first fit may train on, and those that check it, if some do."""
-        return self.task.held_out
+        return self.task.held_out if self.holds_out else None
 
     def held_out_scores(self, plan: RoundPlan, stage: Predict) -> Evaluation:
         return self.task.evaluate_held_out(stage)

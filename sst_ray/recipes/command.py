@@ -21,6 +21,7 @@ from sst_ray.errors import InputError, StorageError
 from sst_ray.locks import lock_at
 from sst_ray.planning.planner import recipe_name
 from sst_ray.recipes.classify import task as classify
+from sst_ray.recipes.classify.distill import DistillRecipe
 from sst_ray.recipes.classify.pretrained import PretrainedRecipe
 from sst_ray.recipes.classify.scratch import ScratchRecipe
 from sst_ray.recipes.classify.task import Classification
@@ -55,7 +56,13 @@ from sst_ray.tasks.registry import TASKS
 _ENDINGS = {KeyboardInterrupt: "interrupted", TrialStopped: "stopped"}
 
 
-_RECIPES = {"fixed": FixedRecipe, "pretrained": PretrainedRecipe, "scratch": ScratchRecipe, "dense": DenseRecipe}
+_RECIPES = {
+    "distill": DistillRecipe,
+    "fixed": FixedRecipe,
+    "pretrained": PretrainedRecipe,
+    "scratch": ScratchRecipe,
+    "dense": DenseRecipe,
+}
 
 
 def run_algorithm(run: Run[Any, Any]) -> None:
@@ -98,7 +105,9 @@ def run_command(settings: RunSettings, started: float, context: RunContext | Non
             "metric": metric_of(settings),
             "home": posixpath.relpath(context.home, out),
         }
-        summary = Summary(out, started, meter, **facts, **({"baseline": None} if settings.command == "train" else {}))
+        summary = Summary(
+            out, started, meter, **facts, **({"baseline": None} if settings.command != "continual" else {})
+        )
         summary.skip(sources.skipped)
         plan, monitor = StoredPlan(settings, inputs), Monitor(summary, display)
         clock = Clock(started, context.ends)

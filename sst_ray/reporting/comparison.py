@@ -63,7 +63,7 @@ def gain(summary: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def _too_early(summary: dict[str, Any]) -> bool:
-    return summary["command"] == "train" and summary["status"] != "done" and len(summary["models"]) < 2
+    return summary["command"] in ("train", "distill") and summary["status"] != "done" and len(summary["models"]) < 2
 
 
 def of_summary(summary: dict[str, Any]) -> Table:

@@ -12,7 +12,13 @@ _JUDGED_ON = {
     "val": "on {images:,} validation images, which also chose the model",
     "held-out": "estimated from {images:,} held-out labels, which also chose the model",
 }
-_ROLES = {"own_finetune": "Own fine-tune", "baseline": "Baseline", "start": "Probe at the start", "final": "Final"}
+_ROLES = {
+    "teacher": "Teacher",
+    "own_finetune": "Own fine-tune",
+    "baseline": "Baseline",
+    "start": "Probe at the start",
+    "final": "Final",
+}
 
 
 def duration(seconds: float) -> str:
@@ -57,13 +63,13 @@ def outcome(summary: Summary) -> str:
     if not summary.get("has_stream", True):
         return "The model was trained on the labelled images alone. Give --unlabeled to let it learn from more."
     if not figures:
-        remedy = "--test or --val" if summary["command"] == "train" else "--probe-train and --probe-test"
+        remedy = "--test or --val" if summary["command"] != "continual" else "--probe-train and --probe-test"
         if _has_too_few(summary):
-            remedy = f"more labels, or {'--test' if summary['command'] == 'train' else '--probe-test'}"
+            remedy = f"more labels, or {'--test' if summary['command'] != 'continual' else '--probe-test'}"
         return f"The gain is unmeasured: give {remedy}."
     low, high = map(scale.change, figures["interval"])
     change = f"{scale.change(figures[scale.key])} {scale.difference_unit} (95% interval {low} to {high})"
-    subject, other = ("stream", "baseline") if summary["command"] == "train" else ("tasks", "starting backbone")
+    subject, other = ("stream", "baseline") if summary["command"] != "continual" else ("tasks", "starting backbone")
     if not figures["measurable"]:
         return f"The {subject} gave no measurable gain over the {other}: {change}."
     return f"The {subject} {'gained' if scale.sign * figures[scale.key] > 0 else 'lost'} against the {other}: {change}."

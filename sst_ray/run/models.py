@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from sst_ray import storage
 from sst_ray.config.run import RunSettings
+from sst_ray.models.delivery import DESCRIPTION, WEIGHTS, model_file
 from sst_ray.models.description import Description
 from sst_ray.models.spec import ModelSpec
-from sst_ray.models.store import DESCRIPTION, load_description, model_folder, save_model
+from sst_ray.models.store import copy_model, load_description, model_folder, save_model
 from sst_ray.run.context import RunContext
 
 
@@ -23,6 +24,15 @@ class ModelStore:
         folder = self.folder(key)
         if not storage.exists(f"{folder}/{DESCRIPTION}"):
             self.context.on_driver_node(lambda: save_model(spec.build(description, seed), folder))
+        return key
+
+    def copy_of(self, source: str) -> str:
+        """Stores a finished model where the workers can read it. Returns its key."""
+        key = storage.digest(
+            [storage.digest_bytes(storage.read_bytes(model_file(source, name))) for name in (WEIGHTS, DESCRIPTION)]
+        )
+        if not storage.exists(f"{self.folder(key)}/{DESCRIPTION}"):
+            copy_model(source, self.folder(key))
         return key
 
     def folder(self, key: str) -> str:

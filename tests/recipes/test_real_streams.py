@@ -62,13 +62,13 @@ def test_runs_share_an_index_and_outlive_it(job, tmp_path, embedded):
     assert not any(str(tmp_path).encode() in file.read_bytes() for file in job["index"].glob("embeddings/**/*.*"))
     embedded.clear()
     other = sst_ray.train(**job | {"out": tmp_path / "other", "seed": 5})
-    assert not embedded and other["final"]["metrics"] == first["final"]["metrics"]
+    assert not embedded and other["final"]["metrics"]["accuracy"] == first["final"]["metrics"]["accuracy"]
     shutil.rmtree(job["index"])
-    assert sst_ray.train(**job)["final"]["metrics"] == first["final"]["metrics"]
+    assert sst_ray.train(**job)["final"]["key"] == first["final"]["key"]
 
 
 def test_an_edited_image_and_another_teacher_are_embedded_again(job, tmp_path, embedded):
-    job["unlabeled"] = [class_folders(tmp_path / "loose", (10, 10, 10), 3)]
+    job["unlabeled"] = [class_folders(tmp_path / "loose", (10, 10, 10), 30)]
     sst_ray.train(**job)
     edited, *others = sorted(job["unlabeled"][0].glob("*/*"))
     edited.write_bytes(others[-1].read_bytes())

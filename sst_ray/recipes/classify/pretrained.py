@@ -27,7 +27,7 @@ from sst_ray.recipes.classify.refit import Refit, describe_stream, refit
 from sst_ray.recipes.classify.stored_embeddings import leave_note, stored_embeddings
 from sst_ray.recipes.classify.symmetry import safe_augment
 from sst_ray.recipes.classify.task import Classification
-from sst_ray.recipes.classify.unknown import with_detector
+from sst_ray.recipes.classify.unknown import add_detector
 from sst_ray.recipes.task import job_of
 from sst_ray.run.labelling import SOFT_TOP, pseudo_labels
 from sst_ray.tasks.targets import matrix
@@ -144,11 +144,14 @@ class PretrainedRecipe(BaseRecipe):
         run, stream = self.run, self._refit
         if best in self._networks:
             samples = (stream.labels(), stream.left_out()) if stream else (None, None)
-            self.candidates.publish(final=with_detector(self.task, best, *samples))
+            add_detector(self.task, best, *samples)
+            self.deliver(best)
         advice.write_doubtful_labels(run, self._backbone.held_out(self._best_head.model))
         if stream and self._screening:
             describe_stream(run, self._screening, stream)
-        super().conclude(best)
+        is_behind = bool(self._wanted and stream and stream.related) and self._best_head.beats(best)
+        if not (is_behind and advice.note_time_limit(run, self.findings.related or 0)):
+            super().conclude(best)
 
     def held_out(self, plan: RoundPlan) -> tuple[pa.Table, pa.Table] | None:
         """A student's first fit sees no true label, so all of them check it."""

@@ -64,11 +64,7 @@ class Refit:
 
     def _table(self, names: list[str], columns: list[str] | None = None) -> pa.Table | None:
         files = [file for name in names for file in storage.parquet_files(f"{self.folder}/{name}")]
-        return (
-            large.gathered(group for file in files for group in storage.read_row_groups(file, columns))
-            if files
-            else None
-        )
+        return large.read_all(files, columns) if files else None
 
 
 def refit(name: str, backbone: FrozenBackbone, slices: list[Embed], labelled: Embed) -> Refit:

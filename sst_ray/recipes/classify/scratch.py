@@ -11,7 +11,7 @@ from sst_ray.recipes.candidates import Candidate
 from sst_ray.recipes.classify import advice
 from sst_ray.recipes.classify.symmetry import safe_augment
 from sst_ray.recipes.classify.task import Classification
-from sst_ray.recipes.classify.unknown import with_detector
+from sst_ray.recipes.classify.unknown import add_detector
 from sst_ray.run.labelling import pseudo_labels
 from sst_ray.tasks.targets import class_numbers
 
@@ -45,7 +45,8 @@ class ScratchRecipe(ContinuingRecipe):
 
     def conclude(self, best: Candidate) -> None:
         stream = pa.concat_tables(self.slices) if self.slices else None
-        self.candidates.publish(final=with_detector(self.task, best, stream, None))
+        add_detector(self.task, best, stream, None)
+        self.deliver(best)
         if stream:
             advice.write_least_sure(self.run, stream)
         if best.check and self.run.inputs.val is None:

@@ -1,7 +1,5 @@
 """Gives a trained network a detector of the images that have no class. A head gets its own as it is stored."""
 
-from dataclasses import replace
-
 import pyarrow as pa
 import torch
 
@@ -18,13 +16,11 @@ from sst_ray.run.migration import began_in_format_1
 from sst_ray.tasks.targets import matrix
 
 
-def with_detector(
-    task: Classification, network: Candidate, related: pa.Table | None, left_out: pa.Table | None
-) -> Candidate:
+def add_detector(task: Classification, network: Candidate, related: pa.Table | None, left_out: pa.Table | None) -> None:
     """A network is surer of the labels that it was trained on, so those of --val are taken where there are some."""
     run = task.run
     if began_in_format_1(run.settings.out):
-        return network
+        return
     sets = {"labeled": run.inputs.val or run.inputs.labeled, "related": related, "left-out": left_out}
     stages = {
         name: run.stages.prediction(
@@ -48,4 +44,4 @@ def with_detector(
         return {"images": sum(map(len, tables.values()))}
 
     identity = ["detector", [stage.key for stage in stages.values()]]
-    return replace(network, model=run.stages.on_driver(f"{network.name}/detector", identity, work).key)
+    network.model = run.stages.on_driver(f"{network.name}/detector", identity, work).key
