@@ -1,4 +1,7 @@
-"""Other ways to learn from the same points. Each gives a function from points to classes."""
+"""Other ways to learn from the same points. Each gives a function from points to classes.
+
+Their settings are the best of a few that were tried on EuroSAT and the first classes of CIFAR-100.
+"""
 
 import numpy as np
 import torch
@@ -8,8 +11,8 @@ from sklearn.neighbors import kneighbors_graph
 from sklearn.semi_supervised import LabelSpreading, SelfTrainingClassifier
 
 
-def _logistic():
-    return LogisticRegression(C=100, max_iter=200)
+def _logistic(strength=100):
+    return LogisticRegression(C=strength, max_iter=200)
 
 
 def _with_unlabelled(model, labelled, truth, stream):
@@ -21,11 +24,11 @@ def logistic_probe(labelled, truth, stream):
 
 
 def label_spreading(labelled, truth, stream):
-    return _with_unlabelled(LabelSpreading("knn", n_neighbors=10, alpha=0.8, max_iter=100), labelled, truth, stream)
+    return _with_unlabelled(LabelSpreading("knn", n_neighbors=30, alpha=0.5, max_iter=100), labelled, truth, stream)
 
 
 def self_training(labelled, truth, stream):
-    return _with_unlabelled(SelfTrainingClassifier(_logistic(), max_iter=5), labelled, truth, stream)
+    return _with_unlabelled(SelfTrainingClassifier(_logistic(30), threshold=0.9, max_iter=5), labelled, truth, stream)
 
 
 def poisson_learning(labelled, truth, stream):
@@ -48,7 +51,7 @@ def pt_map(labelled, truth, stream):
     targets = F.one_hot(torch.from_numpy(truth)).float()
     means = targets.T @ labelled / targets.sum(0)[:, None]
     for _ in range(20):
-        soft = (-10 * torch.cdist(stream, means) ** 2).softmax(1)
+        soft = (-120 * torch.cdist(stream, means) ** 2).softmax(1)
         for _ in range(20):
             soft = F.normalize(F.normalize(soft, p=1, dim=0), p=1, dim=1)
         sums = targets.T @ labelled + soft.T @ stream
@@ -56,14 +59,14 @@ def pt_map(labelled, truth, stream):
     return lambda points: torch.cdist(points, means).argmin(1).numpy()
 
 
-def alpha_tim(labelled, truth, stream, alpha=5):
+def alpha_tim(labelled, truth, stream, alpha=2):
     """Veilleux et al. 2021: mutual information with alpha-divergences, made for uneven classes."""
     targets = F.one_hot(torch.from_numpy(truth)).float()
     means = (targets.T @ labelled / targets.sum(0)[:, None]).requires_grad_()
-    optimizer = torch.optim.Adam([means], 5e-4)
+    optimizer = torch.optim.Adam([means], 1e-4)
 
     def logits(points):
-        return 15 * (points @ means.T - means.square().sum(1) / 2)
+        return 40 * (points @ means.T - means.square().sum(1) / 2)
 
     for _ in range(200):
         soft = logits(stream).softmax(1)

@@ -2,7 +2,7 @@
 
 baseline   a linear head on a frozen backbone, from the labels alone
 head       the backbone embeds a slice of each new segment, and the head is fitted again
-           where most of them are unrelated, again with a larger input for the candidates alone
+           if that was at a small input and time allows, again at the baseline's for the candidates alone
 finetune   a network on the labels alone, where that may be the better baseline or --model asks for one
 student    with the time that is left, a network learns the teacher's soft labels; again if it becomes the teacher
 """
@@ -267,14 +267,14 @@ def _larger_backbone(now: Situation, screening: Network) -> Network | None:
 
 
 def _head_on_candidates(now: Situation) -> HeadPlan | None:
-    """The baseline's larger input, for the few images that screening has found."""
+    """The baseline's larger input, for the images that screening has found."""
     last, images = now.rounds[-1], now.findings.candidates
     if not (now.current and isinstance(last, HeadPlan) and (backbone := _larger_backbone(now, last.network))):
         return None
     reserve, seconds = CLOSING_SECONDS + refit_seconds(now, images), images / now.streaming_rate(backbone)
     int8 = _int8_repays(now, seconds)
     fits = reserve + now.hardware.pool_start + seconds / (_INT8_SPEEDUP if int8 else 1) < now.seconds
-    if not (fits and 0 < images < MOSTLY_UNRELATED * sum(plan.images for plan in now.rounds)):
+    if not (fits and images):
         return None
     number = now.next_number
     return HeadPlan(

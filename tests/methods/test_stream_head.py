@@ -79,7 +79,7 @@ def test_held_out_labels_show_shares_that_the_counts_do_not():
     )
 
 
-@pytest.mark.parametrize("spoilt", ["propagate_labels", "refined"])
+@pytest.mark.parametrize("spoilt", ["blended", "refined"])
 def test_cross_validation_keeps_the_better_of_the_plain_and_the_refined_head(heads, monkeypatch, spoilt):
     draw = clusters(6, noise=1.5)
     labelled, (unlabelled, _), test = draw([40] * 6), draw([200] * 6), draw([200] * 6)

@@ -121,7 +121,7 @@ def screened(tmp_path_factory, sample_data):
 def test_only_candidates_get_the_larger_input_and_the_rest_are_listed(screened):
     out, summary = screened
     images = {stage["name"]: stage["images"] for stage in summary["stages"]}
-    assert 850 < images["round-3/label"] < 1500 and summary["final"]["size"] == 70
+    assert 850 < images["round-3/label"] < 2500 and summary["final"]["size"] == 70
     assert summary["final"]["metrics"]["accuracy"] > summary["baseline"]["metrics"]["accuracy"]
     used = pq.read_table(out / summary["pseudo_labels"])["key"].to_pylist()
     left_out = [key for path in summary["left_out"]["lists"] for key in pq.read_table(out / path)["key"].to_pylist()]

@@ -27,6 +27,8 @@ _FEW_ERRORS, _FEWER_ERRORS = 0.2, 0.9  # held-out errors on the graph: of all la
 _SHRINK_IMAGES = 500  # the covariance of a short stream is shrunk more, or the head would overfit it
 _PROBE_SHRINK = 1.5
 _CUT_NOISE, _SAMPLING_NOISE = 0.4, 2.0  # of the unevenness that an even stream shows by chance
+_PROBE_IMAGES, _MOST_PROBE_SHARE = 2, 0.3
+_GRAPH_SHARES = {"unchecked": 0.85, "helps": 0.7, "does not help": 0.15}
 _CLEARLY_UNEVEN = 0.2
 _LEAST_LABELS_FOR_LIKELIHOOD = 4  # a class
 
@@ -44,6 +46,22 @@ class LabelPropagation:
         self.graph = NeighbourGraph(labelled, stream)
         self.shrink = min(1.0, max(0.05, _SHRINK_IMAGES / len(stream)))
         self._pageranks: dict[int | None, torch.Tensor] = {}
+
+    def blended(self, graph_share: float, fold: int | None = None) -> Propagation:
+        """The weighted mean of the heads with and without the graph, whose mistakes differ, and of the probe.
+
+        The probe counts only where the stream has few images a class.
+        """
+        plain, on_graph = (self.propagate_labels(self.mixes[way], fold, way) for way in (False, True))
+        labels, images = (len(points) / self.labels.classes for points in (self.labelled, self.stream))
+        probe_share = min(_MOST_PROBE_SHARE, _PROBE_IMAGES * labels**0.5 / (_PROBE_IMAGES + images))
+        head = plain.head.lerp(on_graph.head, graph_share).lerp(self._on_common_scale(self._probe(fold)), probe_share)
+        return Propagation(self._on_common_scale(head), plain.soft.lerp(on_graph.soft, graph_share))
+
+    @cached_property
+    def mixes(self) -> list[torch.Tensor]:
+        """As estimated without the graph, and on it."""
+        return [self._estimate_mix(False), self._estimate_mix(True)]
 
     def propagate_labels(self, mix: torch.Tensor | None, fold: int | None = None, on_graph: bool = True) -> Propagation:
         """Without a mix the classes' shares are free. Without the graph, this is self-training from the probe."""
@@ -79,18 +97,19 @@ class LabelPropagation:
         scores = typicality(None)[0][count:]
         return scores >= scores.quantile(case_control.unknown_share(folds, self.labels.classes))
 
-    def graph_helps(self) -> bool:
-        """It does not where neighbours share more than their class, as images of one part with different defects do."""
+    def graph_share(self) -> float:
+        """Little where neighbours share other things than their class, as one part's images with several defects do."""
+        if not self.labels.folds:
+            return _GRAPH_SHARES["unchecked"]
         count, truth, errors = len(self.labelled), self.labels.truth, torch.zeros(2)
         for fold, held in enumerate(self.labels.folds):
             for at, logits in enumerate((self._log_pagerank(fold), self._probe_logits(fold))):
                 errors[at] += (logits[:count][held].argmax(1) != truth[held]).sum()
         by_graph, by_probe = errors.tolist()
-        return by_graph <= _FEW_ERRORS * int(self.labels.validated.sum()) or by_graph + 1 <= _FEWER_ERRORS * (
-            by_probe + 1
-        )
+        has_few = by_graph <= _FEW_ERRORS * int(self.labels.validated.sum())
+        return _GRAPH_SHARES["helps" if has_few or by_graph + 1 <= _FEWER_ERRORS * (by_probe + 1) else "does not help"]
 
-    def estimate_mix(self, on_graph: bool = True) -> torch.Tensor:
+    def _estimate_mix(self, on_graph: bool) -> torch.Tensor:
         """The shares that free passes end with, moved towards even or away from it as their unevenness warrants."""
         labels, soft = self.labels, self.propagate_labels(None, on_graph=on_graph).soft
         shares, few = shares_of(soft.sum(0)), float((1 / labels.targets.sum(0).clamp(min=1)).mean())

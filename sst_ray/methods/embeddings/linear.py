@@ -20,6 +20,9 @@ class Head:
     def __call__(self, points: torch.Tensor) -> torch.Tensor:
         return points @ self.weight + self.bias
 
+    def lerp(self, other: "Head", share: float) -> "Head":
+        return Head(self.weight.lerp(other.weight, share), self.bias.lerp(other.bias, share))
+
     def scaled(self, factor: float) -> "Head":
         return Head(self.weight * factor, self.bias * factor)
 

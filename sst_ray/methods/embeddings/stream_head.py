@@ -42,7 +42,7 @@ class StreamHead:
 
 class _Choices(NamedTuple):
     filters: bool = True
-    on_graph: bool | None = None  # None until the first block has chosen
+    graph_share: float | None = None  # None until the first block has chosen
     refines: bool = False
 
 
@@ -105,8 +105,7 @@ def _propagated(
     for other in filter(None, stream.map([partial(fit, first.choices, block) for block in blocks[1:]])):
         related[other.related], images = True, images + len(other.related)
         share = len(other.related) / images
-        head = Head(head.weight.lerp(other.head.weight, share), head.bias.lerp(other.head.bias, share))
-        mix = mix.lerp(other.mix, share)
+        head, mix = head.lerp(other.head, share), mix.lerp(other.mix, share)
     return StreamHead(
         projection.absorbed(head, labelled.shape[1]), first.held_out, related, mix.numpy(), first.imitation
     )
@@ -121,24 +120,23 @@ def _fit_block(labelled: torch.Tensor, labels: Labels, choices: _Choices, block:
         if len((images := images.where(known)).places) < LEAST_IMAGES:
             return None
         propagation = LabelPropagation(labelled, labels, images.embeddings)
-    on_graph = propagation.graph_helps() if choices.on_graph is None else choices.on_graph
-    mix = propagation.estimate_mix(on_graph)
-    found = propagation.propagate_labels(mix, on_graph=on_graph)
+    graph_share = choices.graph_share or propagation.graph_share()
+    found, mix = propagation.blended(graph_share), propagation.mixes[0].lerp(propagation.mixes[1], graph_share)
     held_out = imitation = None
-    if choices.on_graph is None:
-        held_out, refines = _cross_validated(propagation, mix, on_graph)
-        choices = choices._replace(on_graph=on_graph, refines=refines)
+    if choices.graph_share is None:
+        held_out, refines = _cross_validated(propagation, mix, graph_share)
+        choices = choices._replace(graph_share=graph_share, refines=refines)
         imitation = propagation.student_head(found.soft)(labelled).softmax(1)
     head = propagation.refined(found) if choices.refines else found.head
     return _BlockFit(head, images.places, mix, choices, held_out, imitation)
 
 
-def _cross_validated(propagation: LabelPropagation, mix: torch.Tensor, on_graph: bool) -> tuple[torch.Tensor, bool]:
+def _cross_validated(propagation: LabelPropagation, mix: torch.Tensor, graph_share: float) -> tuple[torch.Tensor, bool]:
     """The held-out scores of the plain or the refined head, and whether the refined one is clearly better."""
     labels = propagation.labels
     plain, refined = torch.full([2, *labels.targets.shape], 1 / labels.classes)
     for fold, held in enumerate(labels.folds):
-        found = propagation.propagate_labels(mix, fold, on_graph)
+        found = propagation.blended(graph_share, fold)
         plain[held] = refined[held] = found.head(propagation.labelled[held]).softmax(1)
         if len(labels.truth) >= _LEAST_LABELS_TO_REFINE:
             refined[held] = propagation.refined(found, fold)(propagation.labelled[held]).softmax(1)
