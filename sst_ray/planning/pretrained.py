@@ -2,7 +2,7 @@
 
 baseline   a linear head on a frozen backbone, from the labels alone
 head       the backbone embeds a slice of each new segment, and the head is fitted again
-           if that was at a small input and time allows, again at the baseline's for the candidates alone
+           where most of them are unrelated, again at a larger input for the candidates alone
 finetune   a network on the labels alone, where that may be the better baseline or --model asks for one
 student    with the time that is left, a network learns the teacher's soft labels; again if it becomes the teacher
 """
@@ -10,6 +10,7 @@ student    with the time that is left, a network learns the teacher's soft label
 import math
 
 from sst_ray.config.train import TrainSettings
+from sst_ray.methods.embeddings.stream_head import block_images
 from sst_ray.models.spec import ModelSpec
 from sst_ray.planning.job import CLOSING_SECONDS, STEP_COST, Job, Situation, StoredEmbeddings
 from sst_ray.planning.plan import HeadPlan, Network, ProbePlan, RoundPlan, Slice, StudentPlan
@@ -39,7 +40,7 @@ _MANY_LABELS = 50  # a class; with these, fine-tuning may beat a probe
 _LEAST_NETWORK_SECONDS, _LEAST_NETWORK_IMAGES = 30, 3000
 
 # Of one core. The first block, which is also cross-validated, has only one worker's. These are upper figures.
-_REFIT_START_SECONDS, _FIRST_BLOCK_IMAGES = 10, 16_000
+_REFIT_START_SECONDS = 10
 _FIRST_SECONDS_AN_IMAGE, _FIRST_SECONDS_AN_IMAGE_AND_CLASS = 7e-4, 1.5e-5
 _REFIT_SECONDS_AN_IMAGE, _REFIT_SECONDS_AN_IMAGE_AND_CLASS = 8e-4, 6e-6
 
@@ -98,12 +99,12 @@ def head_round(now: Situation, images: int, seconds: float, int8: bool) -> HeadP
 
 
 def refit_seconds(now: Situation, images: int) -> float:
-    job = now.job
-    first = (job.labelled + min(images, _FIRST_BLOCK_IMAGES)) * (
+    job, block = now.job, block_images(now.job.classes)
+    first = (job.labelled + min(images, block)) * (
         _FIRST_SECONDS_AN_IMAGE + _FIRST_SECONDS_AN_IMAGE_AND_CLASS * job.classes
     )
     each = _REFIT_SECONDS_AN_IMAGE + _REFIT_SECONDS_AN_IMAGE_AND_CLASS * job.classes * now.findings.related_share
-    return _REFIT_START_SECONDS + first + max(0, images - _FIRST_BLOCK_IMAGES) * each / now.hardware.cpus
+    return _REFIT_START_SECONDS + first + max(0, images - block) * each / now.hardware.cpus
 
 
 def backbone_of(now: Situation) -> Network:
@@ -274,7 +275,7 @@ def _head_on_candidates(now: Situation) -> HeadPlan | None:
     reserve, seconds = CLOSING_SECONDS + refit_seconds(now, images), images / now.streaming_rate(backbone)
     int8 = _int8_repays(now, seconds)
     fits = reserve + now.hardware.pool_start + seconds / (_INT8_SPEEDUP if int8 else 1) < now.seconds
-    if not (fits and images):
+    if not (fits and images and related_images(now) < MOSTLY_UNRELATED * sum(plan.images for plan in now.rounds)):
         return None
     number = now.next_number
     return HeadPlan(

@@ -164,7 +164,10 @@ def test_a_mostly_unrelated_stream_is_screened_and_its_candidates_get_the_larger
     screening = next_round(now)
     assert (screening.network, screening.images) == (probes.network, 100_000)
     now = replace(now, current=[probes, screening], seconds=400)
-    found = [next_round(replace(now, findings=replace(findings, candidates=count))) for count in (2500, 60_000)]
+    found = [
+        next_round(replace(now, findings=replace(findings, related=count, candidates=count)))
+        for count in (2500, 60_000)
+    ]
     assert found[0].on_candidates and found[0].network == probes.larger
     assert not isinstance(found[1], HeadPlan)
 

@@ -55,6 +55,10 @@ class _BlockFit(NamedTuple):
     imitation: torch.Tensor | None = None
 
 
+def block_images(classes: int) -> int:
+    return max(BLOCK_IMAGES, _BLOCK_IMAGES_A_CLASS * classes)
+
+
 def fit_to_stream(
     labelled: torch.Tensor, labels: Labels, probe: ProbeChoice, baseline: ClassScores, stream: EmbeddedStream
 ) -> StreamHead | None:
@@ -96,7 +100,7 @@ def _propagated(
     if candidates.sum() < LEAST_IMAGES:
         return None
     projection = Projection.of(torch.cat([labelled, stream.sample(candidates, SAMPLE_IMAGES).embeddings]), groups)
-    blocks = stream.blocks(candidates, projection, max(BLOCK_IMAGES, _BLOCK_IMAGES_A_CLASS * labels.classes))
+    blocks = stream.blocks(candidates, projection, block_images(labels.classes))
     fit = partial(_fit_block, projection(labelled), labels)
     if not (first := next(stream.map([partial(fit, choices, blocks[0])]))):
         return None

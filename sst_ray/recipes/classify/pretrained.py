@@ -222,7 +222,7 @@ class PretrainedRecipe(BaseRecipe):
         slices = self._latest if plan.on_candidates else self._embedded
         found = self._refit = refit(f"{plan.name}/refit", self._backbone, slices, self._labelled)
         self._screening = self._screening if plan.on_candidates else found
-        self.findings.related, self.findings.candidates = found.related, found.related + found.doubtful
+        self.findings.related, self.findings.candidates = found.related, found.related + found.borderline
         if not found.has_head:
             return None
         self.candidates.mix = found.mix

@@ -35,13 +35,13 @@ class Refit:
     seen: int
     related: int  # the images that have pseudo-labels
     retrieved: int  # those that the head has learned from as being similar to a class, where none are related
-    doubtful: int  # those that were left out, but that a larger teacher should look at
+    borderline: int  # those that were left out, but that a larger teacher should look at
     mix: np.ndarray | None  # the share of the related images that each class is estimated to have
 
     @classmethod
     def of(cls, stage: Computed) -> "Refit":
         record = stage.record() or {}
-        counts = (record.get(name, 0) for name in ("images", "related", "retrieved", "doubtful"))
+        counts = (record.get(name, 0) for name in ("images", "related", "retrieved", "borderline"))
         return cls(stage.key, stage.folder, *counts, mix=np.array(record["mix"]) if record.get("mix") else None)  # type: ignore[call-arg, misc]
 
     @property
@@ -52,12 +52,12 @@ class Refit:
         return self._table([stream_lists.LABELS])
 
     def candidates(self) -> pa.Table:
-        rows = self._table([stream_lists.LABELS, stream_lists.DOUBTFUL], SCHEMA.names)
+        rows = self._table([stream_lists.LABELS, stream_lists.BORDERLINE], SCHEMA.names)
         assert rows
         return shuffled(rows, 0)
 
     def left_out(self) -> pa.Table | None:
-        return self._table([stream_lists.LEFT_OUT, stream_lists.DOUBTFUL], SCHEMA.names)
+        return self._table([stream_lists.LEFT_OUT, stream_lists.BORDERLINE], SCHEMA.names)
 
     def worth_labelling(self) -> pa.Table:
         return storage.read_table(f"{self.folder}/{stream_lists.LABEL_NEXT}")
@@ -100,7 +100,7 @@ def describe_stream(run: TrainRun, screening: Refit, last: Refit) -> None:
         content["pseudo_labelled"] = last.related
     if not (unused := screening.seen - last.related):
         return
-    lists = [(screening, stream_lists.LEFT_OUT), (last, stream_lists.LEFT_OUT), (last, stream_lists.DOUBTFUL)]
+    lists = [(screening, stream_lists.LEFT_OUT), (last, stream_lists.LEFT_OUT), (last, stream_lists.BORDERLINE)]
     paths = [f"stages/{each.key}/{name}" for each, name in lists if storage.exists(f"{each.folder}/{name}")]
     groups = f"stages/{screening.key}/{stream_lists.GROUPS}"
     content["left_out"] = {"images": unused, "lists": list(dict.fromkeys(paths)), "groups": groups}
@@ -132,7 +132,7 @@ def _refit(backbone: FrozenBackbone, labelled: torch.Tensor, stream: EmbeddedStr
         "images": len(stream),
         "related": int(related.sum()),
         "retrieved": fitted.retrieved if fitted else 0,
-        "doubtful": lists.write(stream, related, used, unused, probe.choice.with_stream),
+        "borderline": lists.write(stream, related, used, unused, probe.choice.with_stream),
         "mix": None if fitted is None or fitted.mix is None else fitted.mix.tolist(),
     }
 

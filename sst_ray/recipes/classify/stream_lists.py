@@ -21,7 +21,7 @@ from sst_ray.run.labelling import SOFT_TOP
 from sst_ray.tasks.image_task import ImageTask
 from sst_ray.tasks.targets import with_columns
 
-LABELS, LEFT_OUT, DOUBTFUL = "labels.parquet", "left_out.parquet", "doubtful.parquet"  # folders, with a file a task
+LABELS, LEFT_OUT, BORDERLINE = "labels.parquet", "left_out.parquet", "borderline.parquet"  # folders, with a file a task
 GROUPS, LABEL_NEXT = "groups.parquet", "label_next.parquet"
 _MOST_GROUPS, _LEAST_IN_A_GROUP, _SHOWN_OF_A_GROUP = 8, 10, 10
 
@@ -41,9 +41,9 @@ class StreamLists:
         unused: Images | None,
         groups: list[slice],
     ) -> int:
-        """`used` and `unused` are samples of the related images and of the others. Returns how many are doubtful."""
+        """`used` and `unused` are samples of the related images and of the others. Returns how many are borderline."""
         parts = stream.parts(stream.everything)
-        doubtful = sum(
+        borderline = sum(
             stream.map([partial(self._write_part, at, part, related[part.places]) for at, part in enumerate(parts)])
         )
         if used:
@@ -54,18 +54,18 @@ class StreamLists:
             chosen, numbers, shares = _typical_of_groups(Projection.of(unused.embeddings, groups)(unused.embeddings))
             rows = with_columns(self._rows(stream, unused, chosen), group=pa.array(numbers), share=pa.array(shares))
             storage.write_table(f"{self.folder}/{GROUPS}", rows)
-        return int(doubtful)
+        return int(borderline)
 
     def _write_part(self, number: int, part: Part, related: np.ndarray) -> int:
         embeddings = part.read().embeddings
-        rows, doubtful = self._labelled(_rows_of(part), embeddings), np.zeros(len(related), bool)
+        rows, borderline = self._labelled(_rows_of(part), embeddings), np.zeros(len(related), bool)
         if self.is_candidate and not related.all():
             left_out = embeddings[torch.from_numpy(~related)].split(2048)
-            doubtful[~related] = torch.cat([self.is_candidate(each.float()) for each in left_out]).numpy()
-        for name, marks in {LABELS: related, DOUBTFUL: doubtful, LEFT_OUT: ~related & ~doubtful}.items():
+            borderline[~related] = torch.cat([self.is_candidate(each.float()) for each in left_out]).numpy()
+        for name, marks in {LABELS: related, BORDERLINE: borderline, LEFT_OUT: ~related & ~borderline}.items():
             if marks.any():
                 storage.write_table(f"{self.folder}/{name}/{number:06}.parquet", rows.filter(marks))
-        return int(doubtful.sum())
+        return int(borderline.sum())
 
     def _rows(self, stream: EmbeddedStream, sample: Images, chosen: np.ndarray) -> pa.Table:
         places, marks = sample.places[chosen], ~stream.everything
