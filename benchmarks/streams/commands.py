@@ -1,6 +1,6 @@
 """Whole `train` commands on uneven, open and web streams: `python -m benchmarks.streams.commands [TASK ...]`.
 
-The runs share one index, so only the first on each stream pays for its embeddings. They stop after the head.
+All runs but those on tiles share an index, so only the first on a stream pays for embedding it. They stop at the head.
 """
 
 import argparse
@@ -98,7 +98,8 @@ def measured(given, name: str, draw: int) -> list[float]:
     task, out = TASKS[name](given, draw), given.out / f"{name}-{draw}"
     if (result := out.with_suffix(".json")).exists():
         return json.loads(result.read_text())
-    command = [sys.executable, "-m", "sst_ray", "train", "--index", given.out / "index", "--set=auto.student=none"]
+    index = out.with_suffix(".index") if name == "tiles" else given.out / "index"
+    command = [sys.executable, "-m", "sst_ray", "train", "--index", index, "--set=auto.student=none"]
     command += ["--time", "20m" if task.web else "10m", *["--inline"] * given.inline]
     for flag, files in zip(("labeled", "unlabeled", "test"), task, strict=False):
         if files:

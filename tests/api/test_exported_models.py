@@ -62,10 +62,13 @@ def test_the_documented_program_gives_the_products_predictions(heading, barred, 
 @pytest.mark.parametrize(("count", "width", "height"), [(1, 77, 200), (5, 133, 90)])
 def test_onnx_takes_any_batch_and_size(kind, count, width, height, exported, models):
     images = np.stack([photo(width, height, seed) for seed in range(count)])
-    scores, embeddings = onnxruntime.InferenceSession(exported[kind] / "pets.onnx").run(None, {"images": images})
+    scores, embeddings, unknown = onnxruntime.InferenceSession(exported[kind] / "pets.onnx").run(
+        None, {"images": images}
+    )
     expected = sst_ray.load(models[kind], precision="fp32").predict(images, top=3, embeddings=True)
     np.testing.assert_allclose(scores, scores_of(expected), atol=ROUNDING)
     np.testing.assert_allclose(embeddings, [each["embedding"] for each in expected], atol=0.05)
+    assert unknown.tolist() == [each["unknown"] for each in expected]
 
 
 @pytest.mark.parametrize("shape", [(641, 427), (150, 333), (31, 20), (500, 41), (1, 9), (56, 56)])

@@ -79,6 +79,7 @@ def test_top_classes_and_embeddings(model, photos):
     assert model.predict(photos[0]) == {
         "label": found["label"],
         "score": found["score"],
+        "unknown": False,
         "top": {found["label"]: found["score"]},
     }
     assert model.predict([]) == []

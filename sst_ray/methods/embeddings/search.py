@@ -10,7 +10,8 @@ from sst_ray.methods.embeddings.linear import Projection
 
 _WHITENING_POWER = -0.25
 _TYPICAL_SHARE = 0.75  # of the labelled images: the stream's images that score as high as those count as related
-_SLACK = 3  # candidates for each related image, as the search is rough and the graph decides after it
+_LEAST_CANDIDATES = 4000  # unless they are far from all classes
+_SLACK = 5  # candidates for each related image, as the search is rough and the graph decides after it
 _DEVIATIONS = 4  # below the labelled images' mean score, no image is a candidate
 _LEAST_SAVING = 0.4  # a search that would leave out less of the stream is not made
 
@@ -31,18 +32,24 @@ class Search:
     related_share: float = 1  # of the stream, roughly
 
     @classmethod
-    def of(cls, labelled: torch.Tensor, labels: Labels, sample: torch.Tensor, groups: list[slice]) -> "Search":
+    def of(
+        cls, labelled: torch.Tensor, labels: Labels, sample: torch.Tensor, images: int, groups: list[slice]
+    ) -> "Search":
+        """`sample` is of a stream of so many images."""
         space = search_space(torch.cat([sample, labelled[:: 1 + 10 * len(labelled) // len(sample)]]), groups)
         points = space(labelled)
         sums = labels.targets.T @ points
         search = cls(space, F.normalize(sums))
-        # Each labelled image is scored without itself, as one of the stream is. Alone in its class, it has the others.
-        own = (F.normalize(points) @ search.queries.T).scatter(
-            1, labels.truth[:, None], F.cosine_similarity(points, sums[labels.truth] - points, eps=1e-4)[:, None]
-        )
-        own, scores = own.amax(1), search.scores(sample)
-        typical = int((scores >= own.quantile(1 - _TYPICAL_SHARE)).sum())
-        share = min(1.0, _SLACK * (typical + 1) / (_TYPICAL_SHARE * len(sample)))
+        # Each labelled image is scored without itself and its near-copies. Alone in its class, it has the others.
+        firsts = torch.arange(len(points)) if labels.groups is None else labels.groups
+        others = sums[labels.truth] - torch.zeros_like(points).index_add_(0, firsts, points)[firsts]
+        own = F.normalize(points) @ search.queries.T
+        own = own.scatter(1, labels.truth[:, None], F.cosine_similarity(points, others, eps=1e-3)[:, None])
+        own, (scores, classes) = own.amax(1), search._cosines(sample).max(1)
+        # A common class lies near the stream's centre, where cosines are low, so each class has its own measure.
+        usual = [own[labels.truth == number].quantile(1 - _TYPICAL_SHARE) for number in range(labels.classes)]
+        typical = int((scores >= torch.stack(usual)[classes]).sum())
+        share = min(1.0, max(_LEAST_CANDIDATES / images, _SLACK * (typical + 1) / (_TYPICAL_SHARE * len(sample))))
         least = float(max(scores.quantile(1 - share), min(own.min(), own.mean() - _DEVIATIONS * own.std())))
         if (scores < least).float().mean() < _LEAST_SAVING:
             return search
@@ -52,8 +59,8 @@ class Search:
     def leaves_out(self) -> bool:
         return self.least_score > -1
 
-    def scores(self, embeddings: torch.Tensor) -> torch.Tensor:
-        return (F.normalize(self.space(embeddings)) @ self.queries.T).amax(1)
-
     def finds(self, embeddings: torch.Tensor) -> torch.Tensor:
-        return self.scores(embeddings) >= self.least_score
+        return self._cosines(embeddings).amax(1) >= self.least_score
+
+    def _cosines(self, embeddings: torch.Tensor) -> torch.Tensor:
+        return F.normalize(self.space(embeddings)) @ self.queries.T

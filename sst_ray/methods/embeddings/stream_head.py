@@ -66,7 +66,7 @@ def fit_to_stream(
     if len(stream) < LEAST_IMAGES:
         return None
     sample = stream.sample(stream.everything, SAMPLE_IMAGES)
-    search = Search.of(labelled, labels, sample.embeddings, probe.with_stream)
+    search = Search.of(labelled, labels, sample.embeddings, len(stream), probe.with_stream)
     propagated = partial(_propagated, labelled, labels, probe.with_stream, stream)
     best = propagated(stream.marked(search.finds) if search.leaves_out else stream.everything, _Choices())
     related = 0 if best is None else int(best.related.sum())

@@ -183,7 +183,9 @@ class PretrainedRecipe(BaseRecipe):
         stage = backbone.embedding("baseline/sample-stream", rows)
         self.run.stages.on_one_worker(stage)
         sample = torch.from_numpy(matrix(stage.result(["embedding"]), "embedding"))
-        return Search.of(backbone.labelled, self.task.labels, sample, backbone.probe.choice.with_stream).related_share
+        return Search.of(
+            backbone.labelled, self.task.labels, sample, total, backbone.probe.choice.with_stream
+        ).related_share
 
     def _embed(self, plan: HeadPlan) -> None:
         run, self._latest = self.run, []
