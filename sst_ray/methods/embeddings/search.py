@@ -12,7 +12,10 @@ _WHITENING_POWER = -0.25
 _TYPICAL_SHARE = 0.75  # of the labelled images: the stream's images that score as high as those count as related
 _LEAST_CANDIDATES = 4000  # unless they are far from all classes
 _SLACK = 5  # candidates for each related image, as the search is rough and the graph decides after it
-_DEVIATIONS = 4  # below the labelled images' mean score, no image is a candidate
+_DEVIATIONS, _FAR = (
+    4,
+    0.6,
+)  # far is so many deviations below the labelled images' mean score, and under this share of it
 _LEAST_SAVING = 0.4  # a search that would leave out less of the stream is not made
 
 
@@ -50,7 +53,9 @@ class Search:
         usual = [own[labels.truth == number].quantile(1 - _TYPICAL_SHARE) for number in range(labels.classes)]
         typical = int((scores >= torch.stack(usual)[classes]).sum())
         share = min(1.0, max(_LEAST_CANDIDATES / images, _SLACK * (typical + 1) / (_TYPICAL_SHARE * len(sample))))
-        least = float(max(scores.quantile(1 - share), min(own.min(), own.mean() - _DEVIATIONS * own.std())))
+        least = float(
+            max(scores.quantile(1 - share), min(own.min(), own.mean() - _DEVIATIONS * own.std(), _FAR * own.mean()))
+        )
         if (scores < least).float().mean() < _LEAST_SAVING:
             return search
         return replace(search, least_score=least, related_share=typical / (_TYPICAL_SHARE * len(sample)))
