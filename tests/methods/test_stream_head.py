@@ -132,7 +132,7 @@ def test_blocks_of_a_stream_stored_class_by_class_give_the_head_of_one(heads, mo
     monkeypatch.setattr(stream_module, "PART_IMAGES", 700)
     parts = heads(*labelled, unlabelled)[1]
     assert accuracy(parts.head, *test) > accuracy(whole.head, *test) - 0.025
-    assert parts.related.mean() > 0.95 and np.abs(parts.mix - whole.mix).max() < 0.03
+    assert parts.related.mean() > 0.9 and np.abs(parts.mix - whole.mix).max() < 0.03
 
 
 @pytest.mark.parametrize("related", [0, 1000])

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 
 from sst_ray.evaluation.validation import Labels
 from sst_ray.methods.embeddings import case_control
@@ -25,10 +26,11 @@ _SEED_WEIGHT, _LABEL_WEIGHT = 10.0, 5.0  # of a true label against a pseudo-labe
 _LABEL_WEIGHT_WITHOUT_GRAPH = 15.0
 _FEW_ERRORS, _FEWER_ERRORS = 0.2, 0.9  # held-out errors on the graph: of all labels, and of those of the probe
 _SHRINK_IMAGES = 500  # the covariance of a short stream is shrunk more, or the head would overfit it
-_PROBE_SHRINK = 1.5
+_PROBE_SHRINK, _SIDES_SHRINK = 1.5, 3.0
 _CUT_NOISE, _SAMPLING_NOISE = 0.4, 2.0  # of the unevenness that an even stream shows by chance
 _PROBE_IMAGES, _MOST_PROBE_SHARE = 2, 0.3
 _GRAPH_SHARES = {"unchecked": 0.85, "helps": 0.7, "does not help": 0.15}
+_CLASSES_THAT_DOUBLE_NOISE = 12  # without the graph, which keeps each class from taking over similar ones
 _CLEARLY_UNEVEN = 0.2
 _LEAST_LABELS_FOR_LIKELIHOOD = 4  # a class
 
@@ -61,7 +63,8 @@ class LabelPropagation:
     @cached_property
     def mixes(self) -> list[torch.Tensor]:
         """As estimated without the graph, and on it."""
-        return [self._estimate_mix(False), self._estimate_mix(True)]
+        on_graph = self._estimate_mix(True, torch.full([self.labels.classes], 1 / self.labels.classes))
+        return [self._estimate_mix(False, on_graph), on_graph]
 
     def propagate_labels(self, mix: torch.Tensor | None, fold: int | None = None, on_graph: bool = True) -> Propagation:
         """Without a mix the classes' shares are free. Without the graph, this is self-training from the probe."""
@@ -95,7 +98,17 @@ class LabelPropagation:
                 (case_control.Fold(scores[:count][held], scores[count:], classes[:count][held]), classes[count:])
             )
         scores = typicality(None)[0][count:]
-        return scores >= scores.quantile(case_control.unknown_share(folds, self.labels.classes))
+        known = scores >= scores.quantile(case_control.unknown_share(folds, self.labels.classes))
+        if known.all():
+            return known
+        # The cut also takes the outskirts of the classes. Those look more like the known images than like the others.
+        sides = fit_discriminant(self.stream, torch.stack([~known, known], 1).float(), _SIDES_SHRINK)
+        return known | (
+            self.graph.diffuse(F.pad(sides(self.stream).softmax(1), (0, 0, count, 0)), _ALPHA, _DIFFUSION_STEPS)[
+                count:
+            ].argmax(1)
+            == 1
+        )
 
     def graph_share(self) -> float:
         """Little where neighbours share other things than their class, as one part's images with several defects do."""
@@ -109,16 +122,17 @@ class LabelPropagation:
         has_few = by_graph <= _FEW_ERRORS * int(self.labels.validated.sum())
         return _GRAPH_SHARES["helps" if has_few or by_graph + 1 <= _FEWER_ERRORS * (by_probe + 1) else "does not help"]
 
-    def _estimate_mix(self, on_graph: bool) -> torch.Tensor:
-        """The shares that free passes end with, moved towards even or away from it as their unevenness warrants."""
+    def _estimate_mix(self, on_graph: bool, prior: torch.Tensor) -> torch.Tensor:
+        """The shares that free passes end with, moved towards the prior or corrected as their unevenness warrants."""
         labels, soft = self.labels, self.propagate_labels(None, on_graph=on_graph).soft
         shares, few = shares_of(soft.sum(0)), float((1 / labels.targets.sum(0).clamp(min=1)).mean())
         cut = self.graph.cut(torch.cat([labels.truth, soft.argmax(1)]))
-        believed = beyond_chance(shares, _CUT_NOISE * cut * few**0.5 + _SAMPLING_NOISE * labels.classes / len(soft))
-        # From 0 for even, through 1 for the shares as they are, to 2 for the corrected ones.
+        chance = _CUT_NOISE * cut * few**0.5 + cut**3 + _SAMPLING_NOISE * labels.classes / len(soft)
+        believed = beyond_chance(shares, chance * (1 if on_graph else 1 + labels.classes / _CLASSES_THAT_DOUBLE_NOISE))
+        # From 0 for the prior, through 1 for the shares as they are, to 2 for the corrected ones.
         position = believed * (1 + min(1, unevenness(shares) / _CLEARLY_UNEVEN))
         if position <= 1:
-            return torch.full_like(shares, 1 / labels.classes).lerp(shares, position)
+            return prior.lerp(shares, position)
         return shares.lerp(self._corrected_shares(soft, on_graph, few), position - 1)
 
     def _corrected_shares(self, soft: torch.Tensor, on_graph: bool, few: float) -> torch.Tensor:

@@ -17,8 +17,9 @@ from sst_ray.methods.embeddings.search import search_space
 from sst_ray.methods.embeddings.stream import EmbeddedStream, Images
 
 NEAREST, _CANDIDATES = 60, 150  # for each class: those that are used, and those that a larger teacher should look at
-_NEAREST_FEW, _LEAST_COSINE = 20, 0.32
-_MOST_OF_STREAM = 0.25
+_NEAREST_FEW = 20
+LEAST_COSINE = 0.32  # of those few images to their class, in a stream that has not been searched before
+_MOST_OF_STREAM = 0.4
 _WORTH_LABELS = 2.5  # the retrieved images of a class count as this many labelled ones
 _SHRINK = 1.0
 
@@ -45,7 +46,12 @@ class _Queries:
 
 
 def retrieval_head(
-    labelled: torch.Tensor, labels: Labels, stream: EmbeddedStream, sample: torch.Tensor, groups: list[slice]
+    labelled: torch.Tensor,
+    labels: Labels,
+    stream: EmbeddedStream,
+    sample: torch.Tensor,
+    groups: list[slice],
+    least_cosine: float,
 ) -> Retrieved | None:
     """None if most classes have nothing like them in the stream.
 
@@ -58,7 +64,7 @@ def retrieval_head(
     best = torch.empty(*means.shape[:2], 0)
     for cosines in stream.apply(partial(_best_cosines, found), stream.everything):
         best = torch.cat([best, cosines], 2).sort(descending=True).values[..., :_CANDIDATES]
-    if best[-1, :, :_NEAREST_FEW].mean(1).median() < _LEAST_COSINE:
+    if best[-1, :, :_NEAREST_FEW].mean(1).median() < least_cosine:
         return None
     found.least = best[..., : max(1, min(NEAREST, int(_MOST_OF_STREAM * len(stream) / labels.classes)))][..., -1] - 1e-6
     totals = None

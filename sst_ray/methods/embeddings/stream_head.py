@@ -17,7 +17,7 @@ from sst_ray.evaluation.validation import Labels
 from sst_ray.methods.embeddings.label_propagation import LabelPropagation
 from sst_ray.methods.embeddings.linear import Head, Projection
 from sst_ray.methods.embeddings.probe import ProbeChoice
-from sst_ray.methods.embeddings.retrieval import NEAREST, retrieval_head
+from sst_ray.methods.embeddings.retrieval import LEAST_COSINE, NEAREST, retrieval_head
 from sst_ray.methods.embeddings.search import Search
 from sst_ray.methods.embeddings.stream import Block, EmbeddedStream, Images
 
@@ -26,7 +26,7 @@ LEAST_IMAGES = 20
 BLOCK_IMAGES, _BLOCK_IMAGES_A_CLASS = 16_000, 50
 _MOST_FILTER_PASSES = 3
 _LEAST_LABELS_TO_REFINE = 200  # fewer cannot show a gain so small
-_REFINING_MARGIN, _UNFILTERED_MARGIN = 1.5, 2  # standard errors, on held-out labels
+_REFINING_MARGIN, _UNFILTERED_MARGIN = 0.5, 2  # standard errors, on held-out labels
 
 
 @dataclass
@@ -81,12 +81,19 @@ def fit_to_stream(
     if leads(propagated(np.isin(np.arange(len(stream)), sample.places), _Choices(filters=False)), _UNFILTERED_MARGIN):
         return propagated(stream.everything, _Choices(filters=False))
     is_scarce = related < NEAREST * labels.classes
-    if is_scarce and (found := retrieval_head(labelled, labels, stream, sample.embeddings, probe.alone)):
-        nearest = StreamHead(
-            found.head, found.held_out, ~stream.everything, None, None, found.images, found.is_candidate
-        )
-        return nearest if leads(nearest, 0) else best
-    return best
+    nearest = fit_to_nearest(labelled, labels, probe, stream, LEAST_COSINE) if is_scarce else None
+    return nearest if leads(nearest, 0) else best
+
+
+def fit_to_nearest(
+    labelled: torch.Tensor, labels: Labels, probe: ProbeChoice, stream: EmbeddedStream, least_cosine: float = -1
+) -> StreamHead | None:
+    """For a stream that has only relatives of the classes."""
+    sample = stream.sample(stream.everything, SAMPLE_IMAGES).embeddings
+    found = retrieval_head(labelled, labels, stream, sample, probe.alone, least_cosine)
+    return found and StreamHead(
+        found.head, found.held_out, ~stream.everything, None, None, found.images, found.is_candidate
+    )
 
 
 def _propagated(

@@ -222,7 +222,8 @@ class PretrainedRecipe(BaseRecipe):
         if not self._latest:
             return None
         slices = self._latest if plan.on_candidates else self._embedded
-        found = self._refit = refit(f"{plan.name}/refit", self._backbone, slices, self._labelled)
+        only_nearest = bool(plan.on_candidates and self._screening and self._screening.retrieved)
+        found = self._refit = refit(f"{plan.name}/refit", self._backbone, slices, self._labelled, only_nearest)
         self._screening = self._screening if plan.on_candidates else found
         self.findings.related, self.findings.candidates = found.related, found.related + found.borderline
         if not found.has_head:

@@ -16,7 +16,7 @@ from sst_ray.engine.predictor import Outputs
 from sst_ray.engine.stage import Record
 from sst_ray.methods.embeddings.linear import Head
 from sst_ray.methods.embeddings.stream import EmbeddedStream
-from sst_ray.methods.embeddings.stream_head import SAMPLE_IMAGES, fit_to_stream
+from sst_ray.methods.embeddings.stream_head import SAMPLE_IMAGES, fit_to_nearest, fit_to_stream
 from sst_ray.models.store import load_model
 from sst_ray.recipes.classify import stream_lists
 from sst_ray.recipes.classify.backbone import FrozenBackbone, embeddings_of
@@ -67,8 +67,11 @@ class Refit:
         return large.read_all(files, columns) if files else None
 
 
-def refit(name: str, backbone: FrozenBackbone, slices: list[Embed], labelled: Embed) -> Refit:
-    """`labelled` embeds the labelled images exactly as the slices were. It is run here if it is needed."""
+def refit(name: str, backbone: FrozenBackbone, slices: list[Embed], labelled: Embed, only_nearest: bool) -> Refit:
+    """`labelled` embeds the labelled images exactly as the slices were. It is run here if it is needed.
+
+    `only_nearest` is for slices that were retrieved as relatives: chosen by the labels, they would pass for related.
+    """
     run = backbone.run
     identity = _finished_in_format_1(backbone, slices)
     pieces = [] if identity else [usable_pieces(run, stage) for stage in slices]
@@ -84,7 +87,7 @@ def refit(name: str, backbone: FrozenBackbone, slices: list[Embed], labelled: Em
         stream = EmbeddedStream(
             [piece for own in pieces for piece in own if len(piece)], run.stages.runtime.map, f"{folder}/scratch"
         )
-        record = _refit(backbone, embeddings_of(labelled, run.inputs.labeled), stream, folder)
+        record = _refit(backbone, embeddings_of(labelled, run.inputs.labeled), stream, folder, only_nearest)
         storage.remove(stream.scratch)
         return record
 
@@ -112,9 +115,14 @@ def describe_stream(run: TrainRun, screening: Refit, last: Refit) -> None:
     run.monitor.note(f"{unused:,} of {screening.seen:,} stream images look unrelated to the classes. {ending}")
 
 
-def _refit(backbone: FrozenBackbone, labelled: torch.Tensor, stream: EmbeddedStream, folder: str) -> Record:
+def _refit(
+    backbone: FrozenBackbone, labelled: torch.Tensor, stream: EmbeddedStream, folder: str, only_nearest: bool
+) -> Record:
     labels, probe = backbone.task.labels, backbone.probe
-    fitted = fit_to_stream(labelled, labels, probe.choice, backbone.held_out(probe.key), stream)
+    if only_nearest:
+        fitted = fit_to_nearest(labelled, labels, probe.choice, stream)
+    else:
+        fitted = fit_to_stream(labelled, labels, probe.choice, backbone.held_out(probe.key), stream)
     related = fitted.related if fitted else ~stream.everything
     used, unused = (stream.sample(marks, SAMPLE_IMAGES) if marks.any() else None for marks in (related, ~related))
     is_candidate: Callable[[torch.Tensor], torch.Tensor] | None = None
