@@ -30,7 +30,7 @@ class NeighbourGraph:
             transitions = torch.sparse_coo_tensor(links, weights / self.degrees[links[0]], (count, count))
             self.transitions = transitions.coalesce().to_sparse_csr()
 
-    def diffuse(self, seeds: torch.Tensor, alpha: float, steps: int) -> torch.Tensor:
+    def diffuse(self, seeds: torch.Tensor, alpha: float = 0.85, steps: int = 5) -> torch.Tensor:
         """Iterates F <- alpha * S @ F + (1 - alpha) * Y, where each row of S sums to 1."""
         scores = seeds
         for _ in range(steps):

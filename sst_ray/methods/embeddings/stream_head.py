@@ -14,12 +14,14 @@ import torch
 
 from sst_ray.evaluation.class_scores import ClassScores
 from sst_ray.evaluation.validation import Labels
-from sst_ray.methods.embeddings.label_propagation import LabelPropagation
+from sst_ray.methods.embeddings.known_images import known_images
+from sst_ray.methods.embeddings.label_propagation import LabelPropagation, Propagation
 from sst_ray.methods.embeddings.linear import Head, Projection
 from sst_ray.methods.embeddings.probe import ProbeChoice
 from sst_ray.methods.embeddings.retrieval import LEAST_COSINE, NEAREST, retrieval_head
 from sst_ray.methods.embeddings.search import Search
 from sst_ray.methods.embeddings.stream import Block, EmbeddedStream, Images
+from sst_ray.methods.embeddings.stream_mix import estimate_mixes
 
 SAMPLE_IMAGES = 3000
 LEAST_IMAGES = 20
@@ -126,28 +128,31 @@ def _fit_block(labelled: torch.Tensor, labels: Labels, choices: _Choices, block:
     images: Images = block.read()
     propagation = LabelPropagation(labelled, labels, images.embeddings)
     for _ in range(_MOST_FILTER_PASSES if choices.filters else 0):
-        if (known := propagation.known_images().numpy()).all():
+        if (known := known_images(propagation).numpy()).all():
             break
         if len((images := images.where(known)).places) < LEAST_IMAGES:
             return None
         propagation = LabelPropagation(labelled, labels, images.embeddings)
     graph_share = choices.graph_share or propagation.graph_share()
-    found, mix = propagation.blended(graph_share), propagation.mixes[0].lerp(propagation.mixes[1], graph_share)
+    mixes = estimate_mixes(propagation)
+    found, mix = propagation.blended(mixes, graph_share), mixes.plain.lerp(mixes.on_graph, graph_share)
     held_out = imitation = None
     if choices.graph_share is None:
-        held_out, refines = _cross_validated(propagation, mix, graph_share)
+        held_out, refines = _cross_validated(propagation, partial(propagation.blended, mixes, graph_share), mix)
         choices = choices._replace(graph_share=graph_share, refines=refines)
         imitation = propagation.student_head(found.soft)(labelled).softmax(1)
     head = propagation.refined(found) if choices.refines else found.head
     return _BlockFit(head, images.places, mix, choices, held_out, imitation)
 
 
-def _cross_validated(propagation: LabelPropagation, mix: torch.Tensor, graph_share: float) -> tuple[torch.Tensor, bool]:
+def _cross_validated(
+    propagation: LabelPropagation, fit: Callable[[int], Propagation], mix: torch.Tensor
+) -> tuple[torch.Tensor, bool]:
     """The held-out scores of the plain or the refined head, and whether the refined one is clearly better."""
     labels = propagation.labels
     plain, refined = torch.full([2, *labels.targets.shape], 1 / labels.classes)
     for fold, held in enumerate(labels.folds):
-        found = propagation.blended(graph_share, fold)
+        found = fit(fold)
         plain[held] = refined[held] = found.head(propagation.labelled[held]).softmax(1)
         if len(labels.truth) >= _LEAST_LABELS_TO_REFINE:
             refined[held] = propagation.refined(found, fold)(propagation.labelled[held]).softmax(1)

@@ -39,11 +39,16 @@ def stored_embeddings(task: Classification) -> Iterator[StoredEmbeddings]:
             )
             index = FrozenBackbone(task, network).index(note["int8"])
             if images := sum(index.count(segment.rows) for segment in inputs.stream):
-                exact = FrozenBackbone(task, larger or small).index()
-                sets = (rows for rows in (inputs.labeled, inputs.val, inputs.test) if rows is not None)
-                missing = sum(len(rows) - exact.count(rows) for rows in sets)
-                probes = ProbePlan(
-                    name="baseline", network=small, larger=larger, larger_is_cheap=note["larger_is_cheap"]
-                )
                 how = {key: note[key] for key in ("int8", "given_size", "budget", "gpus")}
-                yield StoredEmbeddings(probes, network, images=images, missing_labelled=missing, **how)
+                both = ProbePlan(name="baseline", network=small, larger=larger, larger_is_cheap=note["larger_is_cheap"])
+                yield StoredEmbeddings(
+                    both, network, images=images, missing_labelled=_missing(task, larger or small), **how
+                )
+                if larger:  # for a budget too short to try both input sizes again
+                    one = ProbePlan(name="baseline", network=network)
+                    yield StoredEmbeddings(one, network, images=images, missing_labelled=_missing(task, network), **how)
+
+
+def _missing(task: Classification, network: Network) -> int:
+    inputs, index = task.run.inputs, FrozenBackbone(task, network).index()
+    return sum(len(rows) - index.count(rows) for rows in (inputs.labeled, inputs.val, inputs.test) if rows is not None)
