@@ -106,6 +106,7 @@ def screened(tmp_path_factory, sample_data):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pretrained, "_new_probes", two_sizes)
+        patch.setattr("sst_ray.recipes.classify.pretrained._COSTLY_SIZE_MARGIN", 1000)  # so that the small one screens
         sources = [
             eurosat / "unlabeled/pool-0000.tar",
             f"{photos[0].parent}/{{{','.join(each.name for each in photos)}}}",
