@@ -16,6 +16,7 @@ _DEVIATIONS, _FAR = (
     4,
     0.6,
 )  # far is so many deviations below the labelled images' mean score, and under this share of it
+_FAR_UNCHECKED, _NEAR_UNCHECKED = 0.4, 0.85  # shares of that mean score, with one label a class
 _LEAST_SAVING = 0.4  # a search that would leave out less of the stream is not made
 
 
@@ -56,6 +57,8 @@ class Search:
         least = float(
             max(scores.quantile(1 - share), min(own.min(), own.mean() - _DEVIATIONS * own.std(), _FAR * own.mean()))
         )
+        if not labels.folds:  # then `own` are scores for other classes, which a related image reaches as a rule
+            least = _NEAR_UNCHECKED * float(own.mean()) if scores.median() < _FAR_UNCHECKED * own.mean() else -1
         if (scores < least).float().mean() < _LEAST_SAVING:
             return search
         return replace(search, least_score=least, related_share=typical / (_TYPICAL_SHARE * len(sample)))
