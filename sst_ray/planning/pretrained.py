@@ -42,7 +42,7 @@ _LEAST_NETWORK_SECONDS, _LEAST_NETWORK_IMAGES = 30, 3000
 # Of one core. The first block, which is also cross-validated, has only one worker's. These are upper figures.
 _REFIT_START_SECONDS = 10
 _FIRST_SECONDS_AN_IMAGE, _FIRST_SECONDS_AN_IMAGE_AND_CLASS = 7e-4, 1.5e-5
-_REFIT_SECONDS_AN_IMAGE, _REFIT_SECONDS_AN_IMAGE_AND_CLASS = 1.1e-3, 6e-6
+_REFIT_SECONDS_AN_IMAGE, _REFIT_SECONDS_AN_IMAGE_AND_CLASS = 1.6e-3, 6e-6
 
 
 def next_round(now: Situation) -> RoundPlan | None:
