@@ -3,9 +3,9 @@
 from sst_ray.config.distill import DistillSettings
 from sst_ray.models.spec import ModelSpec
 from sst_ray.models.store import load_description
-from sst_ray.planning.job import CLOSING_SECONDS, Job, Situation
+from sst_ray.planning.job import Job, Situation
 from sst_ray.planning.plan import Network, RoundPlan
-from sst_ray.planning.students import Schedules, detector_seconds, scoring_seconds, sized
+from sst_ray.planning.students import Schedules, closing_seconds, sized
 
 COMPARED_IMAGES = 500  # of the stream, on which the student is compared with its teacher and not trained
 _LARGEST_SIZE = 128  # at which ResNet-18 has a tenth of the arithmetic of DINOv2-small at 224 px
@@ -20,7 +20,7 @@ def next_round(now: Situation) -> RoundPlan | None:
         return None
     hardware, network, settings = now.hardware, now.rounds[0].network, now.job.settings
     assert isinstance(settings, DistillSettings)
-    reserve = _closing_seconds(now, network) + COMPARED_IMAGES / now.rate(network)
+    reserve = closing_seconds(now, network) + COMPARED_IMAGES / now.rate(network)
     seconds = now.seconds - reserve - hardware.pool_start - hardware.trainer_start_after_pool
     if settings.teacher_labels and not now.earlier[1:]:
         plan = now.round_on_new_segments(sum(now.segments))
@@ -39,16 +39,12 @@ def _teacher(job: Job) -> Network:
     return job.network(spec, load_description(spec.init).size)
 
 
-def _closing_seconds(now: Situation, network: Network) -> float:
-    return CLOSING_SECONDS + scoring_seconds(now.job, now.rate(network)) + detector_seconds(now, network)
-
-
 def _baseline(now: Situation) -> RoundPlan:
     job, hardware = now.job, now.hardware
     network = sized(now, ModelSpec.of(job.settings.model, job.settings.init), now.seconds)
     if not (job.settings.size or job.settings.model):
         network = network.but(size=min(_LARGEST_SIZE, job.describe(network).size))
-    reserve = _closing_seconds(now, network) + (job.val + job.test) / now.rate(_teacher(job))
+    reserve = closing_seconds(now, network) + (job.val + job.test) / now.rate(_teacher(job))
     fixed = hardware.trainer_start + reserve
     if now.segments:
         fixed += hardware.pool_start + hardware.trainer_start_after_pool

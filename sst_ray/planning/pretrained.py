@@ -14,7 +14,7 @@ from sst_ray.methods.embeddings.stream_head import block_images
 from sst_ray.models.spec import ModelSpec
 from sst_ray.planning.job import CLOSING_SECONDS, STEP_COST, Job, Situation, StoredEmbeddings
 from sst_ray.planning.plan import HeadPlan, Network, ProbePlan, RoundPlan, Slice, StudentPlan
-from sst_ray.planning.students import Schedules, detector_seconds, scoring_seconds, sized
+from sst_ray.planning.students import Schedules, closing_seconds, detector_seconds, scoring_seconds, sized
 
 FINETUNE = "finetune"  # the round's name
 FINETUNE_SHARE = 0.2  # of the networks' time
@@ -320,7 +320,7 @@ def _network(now: Situation) -> RoundPlan | None:
 
 def _student(now: Situation, network: Network, tunes_backbone: bool) -> StudentPlan:
     hardware, number, images = now.hardware, now.next_number, related_images(now)
-    reserve = CLOSING_SECONDS + scoring_seconds(now.job, now.rate(network)) + detector_seconds(now, network)
+    reserve = closing_seconds(now, network)
     teacher = next((plan.network for plan in now.rounds if plan.name == now.findings.teaching_round), None)
     seconds = now.seconds - reserve - hardware.trainer_start
     if teacher:

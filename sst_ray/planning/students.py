@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sst_ray.config.schedule import Augment, Schedule
 from sst_ray.models.spec import ModelSpec
 from sst_ray.planning.batch import BatchSize
-from sst_ray.planning.job import STEP_COST, Job, Situation
+from sst_ray.planning.job import CLOSING_SECONDS, STEP_COST, Job, Situation
 from sst_ray.planning.plan import FitPlan, ImageSet, Network
 
 
@@ -75,6 +75,11 @@ def enough_to_distill(stream_images: int) -> int:
 
 def detector_seconds(now: Situation, network: Network) -> float:
     return 1 + DETECTOR_IMAGES * now.hardware.workers / now.rate(network)
+
+
+def closing_seconds(now: Situation, network: Network) -> float:
+    """What a network's fits must leave of the budget: to score it, give it its detector and end the run."""
+    return CLOSING_SECONDS + scoring_seconds(now.job, now.rate(network)) + detector_seconds(now, network)
 
 
 @dataclass(frozen=True)
